@@ -1,0 +1,91 @@
+package inventory
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/renameio/v2/maybe"
+	"github.com/pelletier/go-toml/v2"
+)
+
+// Append adds the hosts and jump hosts of more to the hosts.toml at path, which
+// need not exist. What the file held stays as it was written, comments included.
+// The file is replaced atomically, and only if the whole would load.
+func Append(path string, more *File) error {
+	data, err := Appended(path, more)
+	if err != nil {
+		return err
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	// An existing file keeps its mode. A new one holds no secret, and the
+	// gateway's account must be able to read it.
+	return maybe.WriteFile(path, data, 0o644)
+}
+
+// Appended returns what Append would write.
+func Appended(path string, more *File) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	old, err := parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	var added bytes.Buffer
+	for _, name := range slices.Sorted(maps.Keys(more.Jumps)) {
+		if old.Jumps[name] != nil {
+			return nil, fmt.Errorf("%s already has a jump host named %q; rename or remove one of them", path, name)
+		}
+		if err := writeTable(&added, "jumps", name, more.Jumps[name]); err != nil {
+			return nil, err
+		}
+	}
+	taken := map[string]bool{}
+	for _, h := range old.Hosts {
+		taken[h.Name] = true
+	}
+	for _, h := range more.Hosts {
+		if taken[h.Name] {
+			return nil, fmt.Errorf("%s would have two hosts named %q; rename or remove one of them", path, h.Name)
+		}
+		taken[h.Name] = true
+		if err := writeTable(&added, "hosts", h.Name, h); err != nil {
+			return nil, err
+		}
+	}
+	tables := added.Bytes()
+	switch {
+	case len(data) == 0:
+		tables = bytes.TrimPrefix(tables, []byte("\n"))
+	case !bytes.HasSuffix(data, []byte("\n")):
+		tables = append([]byte("\n"), tables...)
+	}
+	if bytes.Contains(data, []byte("\r\n")) {
+		tables = bytes.ReplaceAll(tables, []byte("\n"), []byte("\r\n"))
+	}
+	data = append(data, tables...)
+	if _, err := parse(path, data); err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+func writeTable(out *bytes.Buffer, kind, name string, entry any) error {
+	if err := ValidName(name); err != nil {
+		return err
+	}
+	if !madeOf(name, "_-") {
+		name = `"` + name + `"`
+	}
+	fmt.Fprintf(out, "\n[%s.%s]\n", kind, name)
+	return toml.NewEncoder(out).Encode(entry)
+}
