@@ -1,0 +1,137 @@
+// Package account reads the system's users and groups as the C library would,
+// LDAP and the like included, without linking to it.
+package account
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A User is one entry of the passwd database, without its password field.
+type User struct {
+	Name, Comment, Home, Shell string
+	UID, GID                   uint32
+}
+
+// A Group is one entry of the group database, without its password field.
+type Group struct {
+	Name    string
+	GID     uint32
+	Members []string
+}
+
+// Users lists every account that the system's name services will enumerate.
+func Users(ctx context.Context) ([]User, error) {
+	text, err := enumerate(ctx, "passwd")
+	return parseUsers(text), err
+}
+
+// Groups lists every group that the system's name services will enumerate.
+func Groups(ctx context.Context) ([]Group, error) {
+	text, err := enumerate(ctx, "group")
+	return parseGroups(text), err
+}
+
+// lookupPatience keeps a directory server that is down from holding up a
+// listing in which names are only a courtesy.
+const lookupPatience = 2 * time.Second
+
+// Names maps each of uids to its account's name, or to its number where no
+// name is found. All that /etc/passwd lacks are asked for at once.
+func Names(ctx context.Context, uids []uint32) map[uint32]string {
+	names := make(map[uint32]string)
+	learn := func(passwd string) {
+		for _, u := range slices.Backward(parseUsers(passwd)) { // the first entry of an ID wins
+			names[u.UID] = u.Name
+		}
+	}
+	local, _ := os.ReadFile("/etc/passwd")
+	learn(string(local))
+	var unknown []string
+	for _, uid := range uids {
+		if _, ok := names[uid]; !ok {
+			names[uid] = strconv.FormatUint(uint64(uid), 10)
+			unknown = append(unknown, names[uid])
+		}
+	}
+	if len(unknown) > 0 && !onlyFiles("passwd") {
+		ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+		defer cancel()
+		found, _ := getent(ctx, append([]string{"passwd"}, unknown...)...) // fails if any is missing
+		learn(found)
+	}
+	return names
+}
+
+func enumerate(ctx context.Context, database string) (string, error) {
+	if onlyFiles(database) {
+		text, err := os.ReadFile("/etc/" + database)
+		return string(text), err
+	}
+	return getent(ctx, database)
+}
+
+func getent(ctx context.Context, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, "getent", args...).Output()
+	if err != nil {
+		err = fmt.Errorf("getent %s: %w", args[0], err)
+	}
+	return string(out), err
+}
+
+// onlyFiles reports whether getent would do no more than print the file in
+// /etc, in which case starting it is most of the cost of a call.
+func onlyFiles(database string) bool {
+	conf, err := os.ReadFile("/etc/nsswitch.conf")
+	if errors.Is(err, os.ErrNotExist) {
+		_, err = os.Stat("/usr/etc/nsswitch.conf") // where openSUSE keeps its default
+		return errors.Is(err, os.ErrNotExist)
+	}
+	return slices.Equal(sources(string(conf), database), []string{"files"})
+}
+
+func sources(nsswitch, database string) (found []string) {
+	for line := range strings.Lines(nsswitch) {
+		line, _, _ = strings.Cut(line, "#")
+		if name, list, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(name) == database {
+			found = append(found, strings.Fields(list)...)
+		}
+	}
+	return found
+}
+
+func parseUsers(text string) (users []User) {
+	for line := range strings.Lines(text) {
+		f, uid, ok := splitEntry(line, 7)
+		if gid, err := strconv.ParseUint(f[3], 10, 32); ok && err == nil {
+			users = append(users, User{Name: f[0], UID: uid, GID: uint32(gid), Comment: f[4], Home: f[5], Shell: f[6]})
+		}
+	}
+	return users
+}
+
+func parseGroups(text string) (groups []Group) {
+	for line := range strings.Lines(text) {
+		if f, gid, ok := splitEntry(line, 4); ok {
+			members := strings.FieldsFunc(f[3], func(r rune) bool { return r == ',' || r == ' ' })
+			groups = append(groups, Group{Name: f[0], GID: gid, Members: members})
+		}
+	}
+	return groups
+}
+
+// splitEntry cuts a line into n fields, of which the third is an ID. Like the
+// C library it passes over comments and lines that have no ID.
+func splitEntry(line string, n int) (fields []string, id uint32, ok bool) {
+	fields = make([]string, n)
+	copy(fields, strings.SplitN(strings.TrimSpace(line), ":", n))
+	parsed, err := strconv.ParseUint(fields[2], 10, 32)
+	return fields, uint32(parsed), err == nil && !strings.HasPrefix(fields[0], "#")
+}
