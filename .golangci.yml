@@ -1,0 +1,18 @@
+version: "2"
+run:
+  build-tags: [hosts, bench, chaos, conformance]
+linters:
+  enable:
+    - bodyclose
+    - errorlint
+    - gocritic
+    - misspell
+    - modernize
+    - nolintlint
+    - unconvert
+    - unparam
+  exclusions:
+    presets: [std-error-handling]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

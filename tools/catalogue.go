@@ -1,0 +1,16 @@
+// Package tools is the catalogue of what can be done on a host. Each area is a
+// sub-package, and each tool is one declaration in it: see package tool.
+package tools
+
+import (
+	"slices"
+
+	"fleetmcp/tools/tool"
+)
+
+// Host returns every tool that runs on a host.
+func Host() tool.Catalogue {
+	return slices.Concat[[]*tool.Tool](
+	// areas
+	)
+}

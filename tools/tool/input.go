@@ -1,0 +1,235 @@
+package tool
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"fleetmcp/tools/redact"
+)
+
+const (
+	argHost  = "host"
+	argRunAs = "run_as"
+)
+
+// Input is one call's arguments, decoded and valid.
+type Input struct {
+	Tool *Tool
+	// Raw is the arguments as they were sent. Each hop decodes them for itself.
+	Raw []byte
+	// Host and RunAs are the arguments that every host tool takes.
+	Host, RunAs string
+	// Args points to the tool's argument struct.
+	Args    any
+	Effect  Effect
+	Targets Targets
+	Timeout time.Duration
+	// Query is the list arguments of a tool that embeds ListArgs, else nil.
+	Query *Query
+
+	given []argument
+}
+
+type argument struct {
+	field *Field
+	value jsontext.Value
+}
+
+// Decode validates a call's arguments, a JSON object or nothing.
+func (t *Tool) Decode(raw []byte) (*Input, error) {
+	var members map[string]jsontext.Value
+	if len(raw) > 0 {
+		if err := json.Unmarshal(raw, &members); err != nil {
+			return nil, Invalid("invalid_arguments", "the arguments of %s must be one JSON object with no name twice", t.Name)
+		}
+	}
+	in := &Input{Tool: t, Raw: raw}
+	if !t.Fleet {
+		for name, into := range map[string]*string{argHost: &in.Host, argRunAs: &in.RunAs} {
+			f := Field{Name: name, Type: String}
+			if value := members[name]; value != nil {
+				if err := f.decode(value, reflect.ValueOf(into).Elem()); err != nil {
+					return nil, err
+				}
+			}
+			delete(members, name)
+		}
+		// An empty selector is never "the default host": it is usually an unset variable.
+		if in.Host == "" && hasEmptyHost(raw) {
+			return nil, Invalid("invalid_host", "host is empty: name a host or a selector, or leave it out")
+		}
+	}
+
+	d := t.Describe()
+	for name := range members {
+		if d.Args.Find(name) == nil {
+			return nil, Invalid("unknown_argument", "%s has no argument %q%s", t.Name, name, Suggest(name, d.Args.Names()))
+		}
+	}
+	args := reflect.New(t.args)
+	for i := range d.Args {
+		f := &d.Args[i]
+		value := members[f.Name]
+		switch {
+		case value != nil && value.Kind() != 'n':
+			in.given = append(in.given, argument{f, value})
+		case f.Required:
+			return nil, Invalid("missing_argument", "%s needs the argument %s", t.Name, f.Name)
+		case f.Default == "":
+			continue
+		default:
+			value = f.defaultValue()
+		}
+		if err := f.decode(value, args.Elem().FieldByIndex(f.index)); err != nil {
+			return nil, err
+		}
+	}
+
+	in.Args = args.Interface()
+	if v, ok := in.Args.(interface{ Validate() error }); ok {
+		if err := v.Validate(); err != nil {
+			return nil, asInvalid(err, "invalid_arguments", "")
+		}
+	}
+	if list, ok := in.Args.(interface{ listArgs() ListArgs }); ok {
+		var err error
+		if in.Query, err = NewQuery(d, list.listArgs()); err != nil {
+			return nil, err
+		}
+	}
+	t.inspect(in)
+	return in, nil
+}
+
+func hasEmptyHost(raw []byte) bool {
+	var args struct {
+		Host *string `json:"host"`
+	}
+	return bytes.Contains(raw, []byte(`""`)) && json.Unmarshal(raw, &args) == nil && args.Host != nil
+}
+
+func (f *Field) decode(value jsontext.Value, into reflect.Value) error {
+	code := "invalid_" + f.Name
+	err := json.Unmarshal(f.coerce(value), into.Addr().Interface(), json.RejectUnknownMembers(true))
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && semantic.Err != nil && f.Type != Integer && f.Type != Number {
+		return asInvalid(semantic.Err, code, f.Name+": ")
+	}
+	if err != nil {
+		return Invalid(code, "%s must be %s, not %.60s", f.Name, f.wanted(), value)
+	}
+	into = reflect.Indirect(into)
+	if n, ok := number(into); ok && (f.Min != nil && n < *f.Min || f.Max != nil && n > *f.Max) {
+		return Invalid(code, "%s must be %s, not %.60s", f.Name, f.wanted(), value)
+	}
+	return f.matchEnum(into)
+}
+
+// matchEnum gives v, or each of its elements, the declared spelling.
+func (f *Field) matchEnum(v reflect.Value) error {
+	if f.Enum == nil {
+		return nil
+	}
+	if v.Kind() == reflect.Slice {
+		for i := range v.Len() {
+			if err := f.matchEnum(v.Index(i)); err != nil {
+				return err
+			}
+		}
+	}
+	if v.Kind() != reflect.String {
+		return nil
+	}
+	i := slices.IndexFunc(f.Enum, func(allowed string) bool { return strings.EqualFold(allowed, v.String()) })
+	if i < 0 {
+		return Invalid("invalid_"+f.Name, "%s must be one of %s, not %.60q", f.Name, strings.Join(f.Enum, ", "), v.String())
+	}
+	v.SetString(f.Enum[i])
+	return nil
+}
+
+// coerce mends what clients commonly send: "50" for 50, 3 for "3", a list or
+// an object inside a string, and "a,b" for a list of names.
+func (f *Field) coerce(value jsontext.Value) jsontext.Value {
+	textual := f.Type == String || f.Type == Time
+	var s string
+	switch {
+	case textual && value.Kind() == '0':
+		return quote(string(value))
+	case textual, value.Kind() != '"', json.Unmarshal(value, &s) != nil:
+		return value
+	case f.Type == Array && !strings.HasPrefix(strings.TrimSpace(s), "["):
+		if f.Name == "argv" {
+			return value // a command line is never split by guessing
+		}
+		list, _ := json.Marshal(strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' }))
+		return list
+	case s == "null":
+		return value
+	}
+	return jsontext.Value(s)
+}
+
+func (f *Field) wanted() string {
+	text := map[Type]string{
+		String: "a string", Integer: "a whole number", Number: "a number", Boolean: "true or false",
+		Time: "an RFC 3339 time", Array: "a list of " + string(f.Elem) + "s", Object: "an object", Map: "an object", Any: "JSON",
+	}[f.Type]
+	if f.Min != nil {
+		text += fmt.Sprintf(" from %.0f", *f.Min)
+	}
+	if f.Max != nil {
+		text += fmt.Sprintf(" up to %.0f", *f.Max)
+	}
+	return text
+}
+
+func number(v reflect.Value) (float64, bool) {
+	switch {
+	case v.CanInt():
+		return float64(v.Int()), true
+	case v.CanUint():
+		return float64(v.Uint()), true
+	case v.CanFloat():
+		return v.Float(), true
+	}
+	return 0, false
+}
+
+// Audit returns the given arguments as a JSON object that is safe to log:
+// contents are reduced to size, lines and hash, and secrets are hidden.
+func (in *Input) Audit(r *redact.Redactor) jsontext.Value {
+	out := []byte{'{'}
+	for i, arg := range in.given {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(append(out, quote(arg.field.Name)...), ':')
+		out = append(out, arg.audit(r)...)
+	}
+	return append(out, '}')
+}
+
+func (a argument) audit(r *redact.Redactor) jsontext.Value {
+	value := a.field.coerce(a.value)
+	if !a.field.digest {
+		return redactJSON(r, value)
+	}
+	var text string
+	if json.Unmarshal(value, &text) != nil {
+		text = string(value)
+	}
+	lines := strings.Count(text, "\n")
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		lines++
+	}
+	return fmt.Appendf(nil, `{"bytes":%d,"lines":%d,"sha256":"%x"}`, len(text), lines, sha256.Sum256([]byte(text)))
+}

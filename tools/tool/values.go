@@ -1,0 +1,153 @@
+package tool
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+)
+
+// Path is a file name in an argument or a result. In Go it holds the real
+// bytes. In JSON, bytes that are not UTF-8 read \xNN, and a backslash that
+// could be taken for such an escape reads \x5c, so every name can be sent back.
+type Path string
+
+var pathEscape = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\\x(5c|[89a-f][0-9a-f])`) })
+
+// MarshalText escapes the name.
+func (p Path) MarshalText() ([]byte, error) {
+	s := string(p)
+	if strings.Contains(s, `\x`) {
+		s = pathEscape().ReplaceAllString(s, `\x5cx$1`)
+	}
+	return []byte(clean(nil, s)), nil
+}
+
+// UnmarshalText accepts an absolute path without "..", and cleans it.
+func (p *Path) UnmarshalText(text []byte) error {
+	s := unescapePath(string(text))
+	switch {
+	case len(s) > 4096:
+		return errors.New("a path has at most 4096 bytes")
+	case !path.IsAbs(s):
+		return fmt.Errorf("%q is not an absolute path", s)
+	case strings.Contains(s, "\x00"):
+		return errors.New("a path cannot hold a NUL byte")
+	case strings.Contains(s+"/", "/../"):
+		// After a link, ".." is not what it seems, so cleaning it away could name another file.
+		return fmt.Errorf(`%q has ".." in it: spell the path out`, s)
+	}
+	*p = Path(path.Clean(s))
+	return nil
+}
+
+func unescapePath(s string) string {
+	if !strings.Contains(s, `\x`) {
+		return s
+	}
+	return pathEscape().ReplaceAllStringFunc(s, func(escape string) string {
+		b, _ := strconv.ParseUint(escape[2:], 16, 8)
+		return string([]byte{byte(b)})
+	})
+}
+
+// ResultOptions decodes a result, where a Path may be relative, as a link's target is.
+func ResultOptions() json.Options {
+	return json.WithUnmarshalers(json.UnmarshalFunc(func(data []byte, p *Path) error {
+		var s string
+		err := json.Unmarshal(data, &s)
+		*p = Path(unescapePath(s))
+		return err
+	}))
+}
+
+func escapeInvalid(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if r == utf8.RuneError && size == 1 {
+			fmt.Fprintf(&b, `\x%02x`, s[0])
+		} else {
+			b.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// Duration is an argument such as "90s", "15m", "2h" or "7d". A bare number is seconds.
+type Duration time.Duration
+
+// MarshalText writes the duration as UnmarshalText reads it.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// UnmarshalText reads a duration that is not negative.
+func (d *Duration) UnmarshalText(text []byte) error {
+	const day, century = 24 * time.Hour, 100 * 365 * 24 * time.Hour
+	s := strings.ToLower(strings.TrimSpace(string(text)))
+	parsed, err := time.ParseDuration(s)
+	for suffix, unit := range map[string]time.Duration{"": time.Second, "d": day, "w": 7 * day} {
+		count, ok := strings.CutSuffix(s, suffix)
+		if n, notNumber := strconv.ParseFloat(count, 64); ok && notNumber == nil && n >= 0 && n <= float64(century/unit) {
+			parsed, err = time.Duration(n*float64(unit)), nil
+		}
+	}
+	if err != nil || parsed < 0 {
+		return fmt.Errorf("%.60q is not a duration such as 30s, 15m, 2h or 7d", s)
+	}
+	*d = Duration(parsed)
+	return nil
+}
+
+// Grep is a search argument: literal text, or a regular expression as /regex/,
+// or as /regex/i to ignore letter case. The zero value matches everything.
+type Grep struct {
+	text string
+	re   *regexp.Regexp
+}
+
+// MarshalText returns the search as it was written.
+func (g Grep) MarshalText() ([]byte, error) { return []byte(g.text), nil }
+
+// UnmarshalText compiles the search.
+func (g *Grep) UnmarshalText(text []byte) error {
+	*g = Grep{text: string(text)}
+	if len(text) > 4096 {
+		return errors.New("a search has at most 4096 bytes")
+	}
+	inner, opened := strings.CutPrefix(g.text, "/")
+	if folded, ok := strings.CutSuffix(inner, "/i"); ok && folded != "" {
+		inner = "(?i)" + folded + "/"
+	}
+	expression, closed := strings.CutSuffix(inner, "/")
+	if !opened || !closed || expression == "" {
+		return nil
+	}
+	var err error
+	g.re, err = regexp.Compile(expression)
+	return err
+}
+
+// IsZero reports whether there is nothing to search for.
+func (g Grep) IsZero() bool { return g.text == "" }
+
+// String returns the search as it was written, which is the literal text when Regexp is nil.
+func (g Grep) String() string { return g.text }
+
+// Regexp returns the regular expression, or nil for a literal search.
+func (g Grep) Regexp() *regexp.Regexp { return g.re }
+
+// Match reports whether the line matches.
+func (g Grep) Match(line string) bool {
+	if g.re != nil {
+		return g.re.MatchString(line)
+	}
+	return strings.Contains(line, g.text)
+}

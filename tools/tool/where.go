@@ -1,0 +1,298 @@
+package tool
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+const maxConditions = 64
+
+// Condition is one comparison of a where argument.
+type Condition struct {
+	Field *Field
+	// Op is =, !=, <, <=, >, >=, ~ (contains, in any letter case) or !~.
+	Op string
+	// values are alternatives: state=failed|inactive.
+	values []Scalar
+}
+
+// ParseWhere reads comparisons joined by commas, all of which must hold:
+// used_percent>90,type!=tmpfs. With = and != text may be a glob, and "|"
+// separates alternatives. A size takes a suffix (10M), a time is RFC 3339, a
+// date, or a time ago (-2h), and quotes protect commas and spaces.
+func ParseWhere(where string, fields Fields) ([]Condition, error) {
+	terms, closed := splitUnquoted(where, ',')
+	if !closed {
+		return nil, Invalid("invalid_where", "where has a quote that is not closed")
+	}
+	if len(terms) > maxConditions {
+		return nil, Invalid("invalid_where", "where has more than %d comparisons", maxConditions)
+	}
+	var conditions []Condition
+	for _, term := range terms {
+		if term == "" {
+			continue
+		}
+		c, err := parseCondition(term, fields)
+		if err != nil {
+			return nil, Invalid("invalid_where", "where %.80q: %v", term, err)
+		}
+		conditions = append(conditions, c)
+	}
+	return conditions, nil
+}
+
+func parseCondition(term string, fields Fields) (Condition, error) {
+	operators := []string{"==", "!=", "<=", ">=", "!~", "=", "<", ">", "~"}
+	at := max(0, strings.IndexAny(term, "=!<>~"))
+	op := slices.IndexFunc(operators, func(op string) bool { return strings.HasPrefix(term[at:], op) })
+	if at == 0 || op < 0 {
+		return Condition{}, fmt.Errorf("write FIELD, one of %s, and a value", strings.Join(operators[1:], " "))
+	}
+	name := strings.ToLower(strings.TrimSpace(term[:at]))
+	c := Condition{Field: fields.Find(name), Op: strings.Replace(operators[op], "==", "=", 1)}
+	if c.Field == nil {
+		return c, fmt.Errorf("there is no field %q%s", name, Suggest(name, fields.Names()))
+	}
+	kind := c.Field.valueType()
+	if c.Field.Type == Map || kind == Object || kind == Any || kind == Array {
+		return c, fmt.Errorf("%s cannot be compared", name)
+	}
+	if strings.HasSuffix(c.Op, "~") && kind != String {
+		return c, fmt.Errorf("%s is not text, so %s does not apply", name, c.Op)
+	}
+	alternatives, _ := splitUnquoted(term[at+len(operators[op]):], '|')
+	for _, text := range alternatives {
+		if len(text) >= 2 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1] {
+			text = text[1 : len(text)-1]
+		} else if strings.ContainsAny(text[:min(1, len(text))], "=<>~") {
+			return c, fmt.Errorf("the value starts with %q: check the operator, or quote the value", text[:1])
+		}
+		value, err := parseScalar(text, c.Field)
+		if err != nil {
+			return c, err
+		}
+		c.values = append(c.values, value)
+	}
+	return c, nil
+}
+
+// splitUnquoted splits at sep outside quotes. A quote opens only where a value starts.
+func splitUnquoted(s string, sep byte) (parts []string, closed bool) {
+	var open, previous byte = 0, '='
+	start := 0
+	for i := range len(s) {
+		switch b := s[i]; {
+		case b == open:
+			open = 0
+		case open != 0, b == ' ':
+			continue
+		case (b == '"' || b == '\'') && strings.IndexByte("=<>~|", previous) >= 0:
+			open = b
+		case b == sep:
+			parts, start = append(parts, strings.TrimSpace(s[start:i])), i+1
+		}
+		previous = s[i]
+	}
+	return append(parts, strings.TrimSpace(s[start:])), open == 0
+}
+
+func (f *Field) valueType() Type {
+	if f.Type == Array {
+		return f.Elem
+	}
+	return f.Type
+}
+
+// Scalar is a field's value in the form that compares: text, or a number for
+// all other types. The zero value is an unknown one.
+type Scalar struct {
+	known  bool
+	number float64
+	text   string
+}
+
+// Known reports whether there is a value.
+func (s Scalar) Known() bool { return s.known }
+
+// Compare orders two values of one field for sorting. Unknown ones come last in both directions.
+func (s Scalar) Compare(other Scalar, desc bool) int {
+	order := cmp.Or(cmp.Compare(s.number, other.number), strings.Compare(s.text, other.text))
+	switch {
+	case s.known && !other.known:
+		return -1
+	case !s.known && other.known:
+		return 1
+	case desc:
+		return -order
+	}
+	return order
+}
+
+func timeScalar(t time.Time) Scalar {
+	return Scalar{known: !t.IsZero(), number: float64(t.UnixMicro())}
+}
+
+func boolScalar(b bool) Scalar {
+	if b {
+		return Scalar{known: true, number: 1}
+	}
+	return Scalar{known: true}
+}
+
+func parseScalar(text string, f *Field) (Scalar, error) {
+	switch f.valueType() {
+	case Boolean:
+		b, err := strconv.ParseBool(strings.ToLower(text))
+		if err != nil {
+			return Scalar{}, fmt.Errorf("%s is true or false", f.Name)
+		}
+		return boolScalar(b), nil
+	case Time:
+		var ago Duration
+		if back, ok := strings.CutPrefix(text, "-"); ok && ago.UnmarshalText([]byte(back)) == nil {
+			return timeScalar(time.Now().Add(-time.Duration(ago))), nil
+		}
+		for _, layout := range []string{time.RFC3339, time.DateOnly} {
+			if t, err := time.Parse(layout, text); err == nil {
+				return timeScalar(t), nil
+			}
+		}
+		return Scalar{}, fmt.Errorf("%s is a time: write 2030-01-31T12:00:00Z, 2030-01-31, or -2h for two hours ago", f.Name)
+	case Integer, Number:
+		n, ok := parseQuantity(text, f.Unit)
+		if !ok {
+			return Scalar{}, fmt.Errorf("%s is a number, and %q is not", f.Name, text)
+		}
+		return Scalar{known: true, number: n}, nil
+	default:
+		return Scalar{known: true, text: text}, nil
+	}
+}
+
+// parseQuantity reads a number with the suffixes of its unit: 1.5G, 90%, 2h.
+func parseQuantity(text, unit string) (float64, bool) {
+	scale := 1.0
+	switch unit {
+	case "bytes":
+		text = strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(text), "B"), "I")
+		if digits := strings.TrimRight(text, "KMGTP"); len(text)-len(digits) == 1 {
+			text, scale = digits, math.Pow(1024, float64(1+strings.Index("KMGTP", text[len(digits):])))
+		}
+	case "percent":
+		text = strings.TrimSuffix(text, "%")
+	case "seconds":
+		var d Duration
+		if d.UnmarshalText([]byte(text)) == nil {
+			return time.Duration(d).Seconds(), true
+		}
+	}
+	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	return n * scale, err == nil && !math.IsNaN(n)
+}
+
+// scalarOf reads a field of a row in Go.
+func scalarOf(v reflect.Value, kind Type) Scalar {
+	if v = reflect.Indirect(v); !v.IsValid() {
+		return Scalar{}
+	}
+	switch {
+	case kind == Time:
+		t, _ := reflect.TypeAssert[time.Time](v)
+		return timeScalar(t)
+	case kind == Boolean:
+		return boolScalar(v.Bool())
+	case kind == String && v.Kind() == reflect.String:
+		return Scalar{known: true, text: v.String()}
+	case kind == String:
+		encoded, _ := json.Marshal(v.Interface()) // a type that encodes itself as text
+		return (&Field{Type: String}).Scalar(encoded)
+	}
+	n, ok := number(v)
+	return Scalar{known: ok, number: n}
+}
+
+// Scalar reads the field's value from JSON, or an element's for a list.
+func (f *Field) Scalar(value jsontext.Value) Scalar {
+	var (
+		t time.Time
+		s = Scalar{known: true}
+	)
+	switch kind := value.Kind(); {
+	case kind == 't', kind == 'f':
+		return boolScalar(kind == 't')
+	case kind == '0' && json.Unmarshal(value, &s.number) == nil:
+		return s
+	case kind == '"' && f.valueType() == Time && json.Unmarshal(value, &t) == nil:
+		return timeScalar(t)
+	case kind == '"' && json.Unmarshal(value, &s.text) == nil:
+		return s
+	}
+	return Scalar{}
+}
+
+// MatchJSON reports whether the field's value, in JSON, meets the condition.
+// An absent value is nil.
+func (c Condition) MatchJSON(value jsontext.Value) bool {
+	if value == nil && c.Field.blankWhenAbsent {
+		return c.holds(Scalar{known: true})
+	}
+	elements := []jsontext.Value{value}
+	if value.Kind() == '[' && json.Unmarshal(value, &elements) != nil {
+		return false
+	}
+	values := make([]Scalar, len(elements))
+	for i, element := range elements {
+		values[i] = c.Field.Scalar(element)
+	}
+	return c.holds(values...)
+}
+
+func (c Condition) match(row reflect.Value) bool {
+	v, err := row.FieldByIndexErr(c.Field.index)
+	if err != nil {
+		return c.holds(Scalar{})
+	}
+	if c.Field.Type != Array {
+		return c.holds(scalarOf(v, c.Field.Type))
+	}
+	values := make([]Scalar, v.Len())
+	for i := range values {
+		values[i] = scalarOf(v.Index(i), c.Field.Elem)
+	}
+	return c.holds(values...)
+}
+
+// holds needs one of a list's values to match, or none for != and !~. An
+// unknown value meets only those two.
+func (c Condition) holds(values ...Scalar) bool {
+	op, negated := strings.CutPrefix(c.Op, "!")
+	for _, have := range values {
+		for _, want := range c.values {
+			if have.known && compares(have, op, want) {
+				return !negated
+			}
+		}
+	}
+	return negated
+}
+
+func compares(have Scalar, op string, want Scalar) bool {
+	order := have.Compare(want, false)
+	switch op {
+	case "=":
+		return order == 0 || strings.ContainsAny(want.text, "*?[") && Glob(want.text, have.text)
+	case "~":
+		return strings.Contains(strings.ToLower(have.text), strings.ToLower(want.text))
+	}
+	return order < 0 && op[0] == '<' || order > 0 && op[0] == '>' || order == 0 && len(op) == 2
+}
