@@ -144,7 +144,7 @@ func (t *trust) certificateFault(cert *ssh.Certificate) string {
 	switch {
 	case cert.CertType != ssh.HostCert:
 		return "it is a user's certificate"
-	case !slices.Contains(cert.ValidPrincipals, t.principal): // CheckCert lets an empty list stand for every host
+	case !slices.Contains(cert.ValidPrincipals, t.principal):
 		return fmt.Sprintf("it names %q, not %q", cert.ValidPrincipals, t.principal)
 	}
 	if err := new(ssh.CertChecker).CheckCert(t.principal, cert); err != nil {
