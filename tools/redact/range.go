@@ -1,9 +1,6 @@
 package redact
 
-import (
-	"io"
-	"strings"
-)
+import "strings"
 
 // Context is how many bytes before and after a piece of text decide what is
 // hidden in it. With that much on each side, or the text's real start and end,
@@ -49,56 +46,4 @@ func restart(text string, from int) int {
 		}
 	}
 	return start
-}
-
-// Reader returns a reader of src with its secrets hidden, in bounded memory.
-// It reads ahead by at least Context bytes, so it suits files, not live streams.
-func (r *Redactor) Reader(src io.Reader) io.Reader {
-	if r == nil {
-		return src
-	}
-	return &reader{redactor: r, src: src, raw: make([]byte, 0, 8*Context)}
-}
-
-type reader struct {
-	redactor *Redactor
-	src      io.Reader
-	raw      []byte // context, then the bytes that are not yet redacted
-	done     int    // where those start
-	ready    []byte // redacted and not yet read
-	err      error
-}
-
-func (r *reader) Read(p []byte) (int, error) {
-	for len(r.ready) == 0 {
-		if r.err != nil {
-			return 0, r.err
-		}
-		r.fill()
-	}
-	n := copy(p, r.ready)
-	r.ready = r.ready[n:]
-	return n, nil
-}
-
-func (r *reader) fill() {
-	if old := r.done - Context; old > 0 {
-		r.raw, r.done = r.raw[:copy(r.raw, r.raw[old:])], Context
-	}
-	for len(r.raw) < cap(r.raw) && r.err == nil {
-		var n int
-		n, r.err = r.src.Read(r.raw[len(r.raw):cap(r.raw)])
-		r.raw = r.raw[:len(r.raw)+n]
-	}
-	from, to := r.done, len(r.raw)
-	if r.err == nil {
-		to -= Context
-	}
-	if spans := r.redactor.find(view(r.raw), from, to); len(spans) > 0 {
-		to = max(to, spans[len(spans)-1].End) // so that no secret is shown as two
-		r.ready = r.redactor.replace(nil, view(r.raw), spans, from, to)
-	} else {
-		r.ready = r.raw[from:to]
-	}
-	r.done = to
 }

@@ -18,11 +18,13 @@ import (
 )
 
 const (
-	placeholderPrefix = "[redacted:"
+	// PlaceholderPrefix starts every placeholder.
+	PlaceholderPrefix = "[redacted:"
+
 	placeholderDigits = 12
 
 	// PlaceholderLen is the length of every placeholder.
-	PlaceholderLen = len(placeholderPrefix) + placeholderDigits + len("]")
+	PlaceholderLen = len(PlaceholderPrefix) + placeholderDigits + len("]")
 )
 
 // A Redactor hides secrets. It is safe for concurrent use. A nil *Redactor
@@ -98,20 +100,20 @@ func (r *Redactor) Secret(value string) string {
 // HasPlaceholder reports whether s contains a placeholder of any key.
 func HasPlaceholder(s string) bool {
 	for {
-		i := strings.Index(s, placeholderPrefix)
+		i := strings.Index(s, PlaceholderPrefix)
 		if i < 0 {
 			return false
 		}
 		if startsWithPlaceholder(s[i:]) {
 			return true
 		}
-		s = s[i+len(placeholderPrefix):]
+		s = s[i+len(PlaceholderPrefix):]
 	}
 }
 
 func startsWithPlaceholder(s string) bool {
-	return len(s) >= PlaceholderLen && s[PlaceholderLen-1] == ']' && strings.HasPrefix(s, placeholderPrefix) &&
-		all(s[len(placeholderPrefix):PlaceholderLen-1], hexDigit)
+	return len(s) >= PlaceholderLen && s[PlaceholderLen-1] == ']' && strings.HasPrefix(s, PlaceholderPrefix) &&
+		all(s[len(PlaceholderPrefix):PlaceholderLen-1], hexDigit)
 }
 
 // whole hides all of s from start on, a line at a time.
@@ -143,7 +145,7 @@ func (r *Redactor) replace(dst []byte, text string, spans []Span, from, to int) 
 func (r *Redactor) appendPlaceholder(dst []byte, secret string) []byte {
 	mac := hmac.New(sha256.New, r.key)
 	mac.Write([]byte(secret))
-	dst = append(dst, placeholderPrefix...)
+	dst = append(dst, PlaceholderPrefix...)
 	dst = hex.AppendEncode(dst, mac.Sum(nil)[:placeholderDigits/2])
 	return append(dst, ']')
 }

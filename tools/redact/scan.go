@@ -55,7 +55,7 @@ func newIndex() *index {
 	add(rulePgpass, ":*:", ":5432:", ":5433:", ":6432:")
 	add(ruleSQL, "identified by ")
 	add(rulePrivateKey, "PRIVATE KEY", "Private-Lines: ")
-	add(rulePlaceholder, placeholderPrefix)
+	add(rulePlaceholder, PlaceholderPrefix)
 	return x
 }
 
@@ -149,7 +149,7 @@ func (s *scanner) take(start, end int) {
 	if s.hide(start, end); len(s.spans) > before {
 		s.hiddenTo = end
 	} else {
-		s.nameTo = max(s.nameTo, start+strings.Index(s.text[start:max(start, end)], placeholderPrefix))
+		s.nameTo = max(s.nameTo, start+strings.Index(s.text[start:max(start, end)], PlaceholderPrefix))
 	}
 }
 
