@@ -1,0 +1,174 @@
+package patterns
+
+import "bytes"
+
+// A kind says how sure it is that a piece of a line varies.
+type kind uint8
+
+const (
+	number  kind = iota // a number, address or time: always shown as a wildcard
+	name                // a path, host or id: masked, yet shown while all lines agree on it
+	learned             // a word that evidence has made a value
+	plain               // a word that evidence may make a value
+	label               // like "STOPPING" or "stopped": a value only on strong evidence
+	fixed               // a key, an outcome or grammar
+)
+
+func (k kind) isValue() bool { return k <= learned }
+
+// A lineReader classifies the pieces of one line, from left to right.
+type lineReader struct {
+	line     []byte
+	pieces   []piece
+	quoteEnd int // pieces before this offset are inside the quoted value of a key
+}
+
+func (r *lineReader) classify(i int) token {
+	p := &r.pieces[i]
+	text := r.line[p.start:p.end]
+	var before piece
+	if i > 0 {
+		before = r.pieces[i-1]
+	}
+	gap := r.line[before.end:p.start]
+	assigned := i > 0 && isAssignment(gap)
+	if assigned && before.role&holdsProse == 0 && gap[len(gap)-1] == '"' {
+		r.quoteEnd = p.start + bytes.IndexByte(r.line[p.start:], '"')
+	}
+	owner := before.role&namesAccount != 0 && (assigned || len(bytes.Trim(gap, ` :'"`)) == 0 && byteAt(gap, 0) != '=')
+
+	if k, ok := shapeOf(p, text); ok && (p.has&digit != 0 || !r.isKey(p)) {
+		return token{kind: k}
+	}
+	switch {
+	case r.isKey(p):
+		return token{kind: fixed}
+	case p.role&unit != 0 && i > 0 && before.kind == number && len(gap) <= 1:
+		return token{kind: name}
+	case p.role&calendar != 0 && p.has&upper != 0 && r.nearNumber(i):
+		return token{kind: number}
+	case p.role&(outcome|grammar) != 0, r.isVerb(i):
+		return token{kind: fixed, owner: owner}
+	case before.role&holdsProse != 0 && assigned:
+		return token{kind: label}
+	case isParticiple(text):
+		return token{kind: label, owner: owner, hinted: r.isHinted(i, gap)}
+	case owner, p.start < r.quoteEnd, r.isQuoted(p):
+		return token{kind: name}
+	case p.has&(lower|foreign) == 0:
+		return token{kind: label}
+	case assigned:
+		return token{kind: name}
+	}
+	return token{kind: plain, hinted: r.isHinted(i, gap)}
+}
+
+// shapeOf recognises the values that need no context.
+func shapeOf(p *piece, text []byte) (k kind, isValue bool) {
+	switch {
+	case p.role&(outcome|grammar|calendar) != 0:
+		return 0, false
+	case p.has&digit != 0:
+		if classOf(text[0])&(digit|dash) != 0 {
+			return number, true
+		}
+		return name, true
+	case p.has&slash != 0:
+		return name, p.has&(dot|dash) != 0 || bytes.Count(text, []byte("/")) != 1
+	case p.has&atSign != 0:
+		return name, true
+	case p.has&dot != 0:
+		// With capitals it is more often a class or a method than a host or a file.
+		return name, p.has&upper == 0
+	}
+	return name, len(text) > 1 && p.has != lower|upper && isHex(text)
+}
+
+func isHex(text []byte) bool {
+	for _, c := range text {
+		if (c|0x20)-'a' >= 6 {
+			return false
+		}
+	}
+	return true
+}
+
+// isAssignment reports whether gap joins a key to its value, as in k=v, k = v
+// and "k": "v". In "k= v" the value is empty.
+func isAssignment(gap []byte) bool {
+	if len(gap) == 1 {
+		return gap[0] == '='
+	}
+	if rest, ok := bytes.CutPrefix(gap, []byte(`":`)); ok {
+		return len(bytes.Trim(rest, ` "[`)) == 0
+	}
+	if rest, ok := bytes.CutPrefix(gap, []byte(" =")); ok {
+		gap = bytes.TrimLeft(rest, " ")
+	} else if gap, ok = bytes.CutPrefix(gap, []byte("=")); !ok {
+		return false
+	}
+	return len(bytes.Trim(gap, `"'[(<{*`)) == 0
+}
+
+func (r *lineReader) isKey(p *piece) bool {
+	c, next := byteAt(r.line, p.end), byteAt(r.line, p.end+1)
+	return c == '=' || c == ' ' && next == '=' || c == '"' && next == ':' && r.isQuoted(p) && r.opensMember(p.start-2)
+}
+
+// opensMember reports whether a member of a JSON object may start after offset i.
+func (r *lineReader) opensMember(i int) bool {
+	for byteAt(r.line, i) == ' ' {
+		i--
+	}
+	c := byteAt(r.line, i)
+	return c == '{' || c == ',' || c == 0
+}
+
+func (r *lineReader) isQuoted(p *piece) bool {
+	open, end := byteAt(r.line, p.start-1), byteAt(r.line, p.end)
+	return (open == '"' || open == '\'' || open == '`') && (end == open || end == '\'')
+}
+
+func (r *lineReader) nearNumber(i int) bool {
+	if i > 0 && r.pieces[i-1].kind == number {
+		return true
+	}
+	return i+1 < len(r.pieces) && (r.pieces[i+1].has&digit != 0 || r.pieces[i+1].role&calendar != 0)
+}
+
+// isVerb reports whether piece i follows words such as "cannot" or "failed to".
+func (r *lineReader) isVerb(i int) bool {
+	if i == 0 {
+		return false
+	}
+	before := r.pieces[i-1]
+	if i > 1 && string(r.line[before.start:before.end]) == "to" {
+		return r.pieces[i-2].role&precedesVerb != 0
+	}
+	return before.role&(precedesVerb|outcome) == precedesVerb && r.pieces[i].start == before.end+1
+}
+
+// isHinted reports whether a word is spelt or placed like a name: alone in
+// brackets, or ending a phrase that starts like "for", "host" or "key:".
+func (r *lineReader) isHinted(i int, gap []byte) bool {
+	p := &r.pieces[i]
+	after := byteAt(r.line, p.end)
+	if open := byteAt(r.line, p.start-1); open == '(' && after == ')' || open == '[' && after == ']' || open == '<' && after == '>' {
+		return true
+	}
+	if i == 0 {
+		return false
+	}
+	if p.has&(dot|dash|slash) != 0 {
+		return true
+	}
+	if r.pieces[i-1].role&pointsAtName == 0 && bytes.IndexByte(gap, ':') < 0 {
+		return false
+	}
+	if after != ' ' || i+1 == len(r.pieces) {
+		return true
+	}
+	next := &r.pieces[i+1]
+	return next.start > p.end+1 || next.role&(grammar|outcome) != 0 || next.has&digit != 0 ||
+		r.isKey(next) || isParticiple(r.line[next.start:next.end])
+}

@@ -1,0 +1,189 @@
+package patterns
+
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+	"strings"
+	"time"
+)
+
+// positions is a set of token indexes.
+type positions uint64
+
+func (p positions) each(yield func(int) bool) {
+	for ; p != 0 && yield(bits.TrailingZeros64(uint64(p))); p &= p - 1 {
+	}
+}
+
+// where returns the positions of the tokens that pass a test.
+func where(tokens []token, test func(token) bool) (found positions) {
+	for i, t := range tokens {
+		if test(t) {
+			found |= 1 << i
+		}
+	}
+	return found
+}
+
+// keyOf hashes the words of a line and their places. Values add nothing, so
+// subtracting a word's term gives the key of the line with a value there.
+func keyOf(tokens []token) uint64 {
+	key := uint64(len(tokens))
+	for i, t := range tokens {
+		key += term(t, i)
+	}
+	return key
+}
+
+func term(t token, place int) uint64 { return bits.RotateLeft64(t.word, place) }
+
+func keyWithout(key uint64, tokens []token, holes positions) uint64 {
+	for i := range holes.each {
+		key -= term(tokens[i], i)
+	}
+	return key
+}
+
+// A group is the lines of one pattern.
+type group struct {
+	key    uint64
+	tokens []token // those of text, widened to fit every line
+	text   string  // the line that the pattern is drawn from
+	cut    bool    // text is only the start of that line
+	tally
+	sources []Source // the rows that Merge has put here
+}
+
+type tally struct {
+	count, earlier int // lines of the window, and of the one before it
+	first, last    time.Time
+}
+
+func (t *tally) add(other tally) {
+	t.count += other.count
+	t.earlier += other.earlier
+	if !other.first.IsZero() && (t.first.IsZero() || other.first.Before(t.first)) {
+		t.first = other.first
+	}
+	if other.last.After(t.last) {
+		t.last = other.last
+	}
+}
+
+// agree forgets the names that another line of the group does not share.
+func (g *group) agree(other []token) {
+	for i := range g.tokens {
+		t := &g.tokens[i]
+		if t.names == 0 {
+			continue
+		}
+		if len(other) == len(g.tokens) {
+			if other[i].names != t.names {
+				t.names = 0
+			}
+		} else if !slices.ContainsFunc(other, func(o token) bool { return o.names == t.names }) {
+			t.names = 0
+		}
+	}
+}
+
+// widen makes values of the words at some positions.
+func (g *group) widen(at positions) {
+	g.key = keyWithout(g.key, g.tokens, at)
+	for i := range at.each {
+		g.tokens[i] = token{kind: learned}
+	}
+}
+
+func (g *group) learned() positions {
+	return where(g.tokens, func(t token) bool { return t.kind == learned })
+}
+
+// absorb adds the lines of another group.
+func (g *group) absorb(other *group) {
+	// The example must be a line of the window. One with words under its
+	// wildcards is better, since it shows Merge what was learned.
+	if other.count > 0 && (g.count == 0 || g.learned() == 0 && other.learned() != 0) {
+		*g, *other = *other, *g
+	}
+	g.agree(other.tokens)
+	if len(other.tokens) == len(g.tokens) {
+		for i := range other.learned().each {
+			if g.tokens[i].kind.isValue() {
+				g.tokens[i] = token{kind: learned}
+			}
+		}
+	}
+	g.add(other.tally)
+	g.sources = append(g.sources, other.sources...)
+}
+
+// unite joins the groups that have the same key, keeping their order.
+func unite(groups []*group, key func(*group) uint64) []*group {
+	byKey := make(map[uint64]*group, len(groups))
+	return slices.DeleteFunc(groups, func(g *group) bool {
+		first, seen := byKey[key(g)]
+		if seen {
+			first.absorb(g)
+		} else {
+			byKey[key(g)] = g
+		}
+		return seen
+	})
+}
+
+// finish generalises groups and sorts them, the most frequent first.
+func finish(groups []*group) []*group {
+	// A learned value may stand beside another value, and then they are one run.
+	groups = unite(generalise(groups), func(g *group) uint64 {
+		return keyOf(slices.CompactFunc(slices.Clone(g.tokens), func(a, b token) bool {
+			return a.kind.isValue() && b.kind.isValue()
+		}))
+	})
+	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(b.count, a.count) })
+	return groups
+}
+
+const ellipsis = "…"
+
+func (g *group) row(pattern string) Pattern {
+	row := Pattern{Pattern: pattern, Count: g.count, Example: g.text, FirstUTC: g.first.UTC(), LastUTC: g.last.UTC()}
+	if g.cut {
+		row.Example += ellipsis
+	}
+	return row
+}
+
+func (g *group) overflowRow() Pattern {
+	row := g.row(overflowText)
+	row.Overflow = true
+	return row
+}
+
+// render writes the group's line with wildcards in place of what varies.
+func (g *group) render(s *scanner) string {
+	s.scan([]byte(g.text))
+	var out strings.Builder
+	done, inWildcard := 0, false
+	for _, p := range s.pieces {
+		t, gap := g.tokens[p.token], g.text[done:p.start]
+		shown := !t.kind.isValue() || p.kind == name && t.names != 0
+		switch {
+		case shown:
+			out.WriteString(g.text[done:p.end])
+		case !inWildcard || strings.Trim(gap, " \t:,;#|./-+%") != "":
+			out.WriteString(gap)
+			out.WriteString(Wildcard)
+		}
+		done, inWildcard = p.end, !shown
+	}
+	if rest := g.text[done:]; g.cut || strings.ContainsFunc(rest, isAlphanumeric) && len(g.tokens) == maxTokens {
+		out.WriteString(" " + ellipsis)
+	} else {
+		out.WriteString(rest)
+	}
+	return strings.TrimSpace(out.String())
+}
+
+func isAlphanumeric(r rune) bool { return r > 0x7f || classOf(byte(r))&alphanumeric != 0 }

@@ -1,0 +1,195 @@
+package patterns
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func mine(lines ...string) []Pattern {
+	m := NewMiner()
+	for _, line := range lines {
+		m.Add([]byte(line), time.Time{})
+	}
+	return m.Patterns()
+}
+
+func texts(rows []Pattern) []string {
+	var out []string
+	for _, row := range rows {
+		out = append(out, row.Pattern)
+	}
+	return out
+}
+
+// each writes one line for each of the space-separated values.
+func each(format, values string) []string {
+	var lines []string
+	for value := range strings.FieldsSeq(values) {
+		lines = append(lines, fmt.Sprintf(format, value))
+	}
+	return lines
+}
+
+func TestLinesOfOneMessageShareAPattern(t *testing.T) {
+	for want, lines := range map[string][]string{
+		"listening on <*>":                  each("listening on %s", "10.0.0.1:80 localhost.localdomain:8080 /run/app.sock fe80::ab:cd"),
+		"took <*>":                          {"took 12 ms", "took 1.5 seconds", "took -3s"},
+		"took <*> ms":                       {"took 12 ms", "took 7 ms"},
+		"evicting <*> now":                  {"evicting b_1 now", "evicting b_2, b_3, b_4 now"},
+		"copied <*> in all":                 {"copied 12 bytes in all", "copied 2048 bytes (2 KiB) in all"},
+		"expires <*>":                       {"expires Mon Jan 4 10:00:00 UTC 2027", "expires Sat May 15 09:00:00 2027"},
+		"fetch <*> failed":                  each("fetch %s failed", "https://a.test/x?q=b,c&d=e http://b.test/"),
+		"session opened for user <*>":       each("session opened for user %s", "root deploy testing unknown"),
+		"password accepted for <*> from h1": each("password accepted for %s from h1", "root deploy git"),
+		"<*> joined the main channel":       each("%s joined the main channel", "ann bob cyd dee eli"),
+		`pull tag="<*>" queue=<*> n=<*>`:    {`pull tag="night run" queue=mail n=1`, `pull tag="x" queue=web n=2`},
+		`{"msg":"saved","by":"<*>"}`:        each(`{"msg":"saved","by":"%s"}`, "ann bob"),
+		"cannot open /etc/app.conf: <*>":    each("cannot open /etc/app.conf: %s", "2 13"),
+		"crc <*> mismatch":                  each("crc %s mismatch", "ffffffff 1a2b3c4d"),
+		"处理了<*>个请求":                         each("处理了%s个请求", "3 45"),
+		"\x1b[31mlost\x1b[0m <*>":           each("\x1b[31mlost\x1b[0m %s", "1 2"),
+		"mail of <*> was handed over <*> today": {
+			"mail of ann was handed over oak today", "mail of bob was handed over elm today", "mail of cyd was handed over fir today",
+			"mail of dan was handed over yew today", "mail of eli was handed over ash today",
+		},
+	} {
+		if diff := cmp.Diff([]string{want}, texts(mine(lines...))); diff != "" {
+			t.Errorf("%q:\n%s", lines, diff)
+		}
+	}
+}
+
+func TestDifferentMessagesStayApart(t *testing.T) {
+	for _, lines := range [][]string{
+		each("backup of volume 7 %s", "started failed finished paused resumed skipped"),
+		each("job 7 ended with result=%s", "success failure timeout"),
+		each(`level=info msg="%s" n=1`, "compaction checkpoint vacuum"),
+		each("the worker is unable to %s 12", "fork bind listen spawn flush rename"),
+		each(`10.0.0.1 "%s /a/b HTTP/1.1" 200`, "GET POST DELETE PUT HEAD"),
+		each("replica 3 is now in state %s", "PRIMARY SECONDARY RECOVERY ARBITER"),
+		each("user %s", "added removed"),
+		each("%s cache size is 12", "page inode"),
+		{"closed by 10.0.0.1", "closed by 10.0.0.1 [preauth]"},
+		{"found 3 stale locks here", "found no stale locks here"},
+	} {
+		if got := mine(lines...); len(got) != len(lines) {
+			t.Errorf("%q became %q", lines, texts(got))
+		}
+	}
+}
+
+func TestRowHasCountExampleAndTimes(t *testing.T) {
+	at := func(minute int) time.Time { return time.Date(2027, 1, 2, 3, minute, 0, 0, time.UTC) }
+	m := NewMiner()
+	m.Add([]byte("rare"), time.Time{})
+	for _, minute := range []int{5, 9, 1} {
+		m.Add(fmt.Appendf(nil, "tick %d\r\n", minute), at(minute).In(time.FixedZone("", 3600)))
+	}
+	want := []Pattern{
+		{Pattern: "tick <*>", Count: 3, Example: "tick 5", FirstUTC: at(1), LastUTC: at(9)},
+		{Pattern: "rare", Count: 1, Example: "rare"},
+	}
+	if diff := cmp.Diff(want, m.Patterns()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestComparedMarksWhatTheEarlierWindowLacked(t *testing.T) {
+	m := NewMiner()
+	for _, line := range append(each("key accepted for %s from h1", "ann bob"), "served /a in 1 ms", "only earlier") {
+		m.AddEarlier([]byte(line))
+	}
+	for _, line := range []string{"served /b in 2 ms", "key accepted for cyd from h1", "disk 3 failed"} {
+		m.Add([]byte(line), time.Time{})
+	}
+	want := []Pattern{
+		{Pattern: "key accepted for <*> from h1", Count: 1, Example: "key accepted for cyd from h1", New: new(false)},
+		{Pattern: "served /b in <*> ms", Count: 1, Example: "served /b in 2 ms", New: new(false)},
+		{Pattern: "disk <*> failed", Count: 1, Example: "disk 3 failed", New: new(true)},
+	}
+	if diff := cmp.Diff(want, m.Compared()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func randomWords(r *rand.Rand, n int) string {
+	var line []byte
+	for range n {
+		for range 7 {
+			line = append(line, byte('h'+r.IntN(19)))
+		}
+		line = append(line, ' ')
+	}
+	return string(line[:len(line)-1])
+}
+
+func TestUnlikeLinesOverflowInBoundedMemory(t *testing.T) {
+	const lines = 100_000
+	r := rand.New(rand.NewPCG(1, 1))
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	m := NewMiner()
+	for i := range lines {
+		if i > lines/2 && i%100 == 0 {
+			m.Add([]byte("late but frequent"), time.Time{})
+		} else {
+			m.Add([]byte(randomWords(r, 9)), time.Time{})
+		}
+	}
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	if held := int64(after.HeapAlloc) - int64(before.HeapAlloc); held > 2*memoryBudget {
+		t.Errorf("the miner holds %d bytes", held)
+	}
+	rows := m.Patterns()
+	if !rows[0].Overflow || rows[1].Pattern != "late but frequent" || rows[1].Count != 499 || total(rows) != lines {
+		t.Errorf("%d lines in all, starting %+v", total(rows), rows[:2])
+	}
+}
+
+func TestManyNamesDoNotOverflow(t *testing.T) {
+	r := rand.New(rand.NewPCG(2, 2))
+	m := NewMiner()
+	for range 40_000 {
+		m.Add(fmt.Appendf(nil, "%s has sent a note %s today", randomWords(r, 1), randomWords(r, 1)), time.Time{})
+	}
+	if diff := cmp.Diff([]string{"<*> has sent a note <*> today"}, texts(m.Patterns())); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestNewIsUnknownWhenTheEarlierWindowOverflowed(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 3))
+	m := NewMiner()
+	for range 15_000 {
+		m.AddEarlier([]byte(randomWords(r, 9)))
+	}
+	m.Add([]byte("disk failed"), time.Time{})
+	if rows := m.Compared(); len(rows) != 1 || rows[0].New != nil {
+		t.Errorf("got %+v", rows)
+	}
+}
+
+func TestLongLinesAreCutAndSaySo(t *testing.T) {
+	for _, line := range []string{strings.Repeat("é", 1<<20), strings.Repeat("word ", 100), strings.Repeat("word ", 1000)} {
+		row := mine(line)[0]
+		if !strings.HasSuffix(row.Pattern, ellipsis) || len(row.Example) > maxLine+len(ellipsis) ||
+			!strings.HasPrefix(line, strings.TrimSuffix(row.Example, ellipsis)) {
+			t.Errorf("got %+v", row)
+		}
+	}
+}
+
+func total(rows []Pattern) (lines int) {
+	for _, row := range rows {
+		lines += row.Count
+	}
+	return lines
+}

@@ -1,0 +1,229 @@
+package patterns
+
+import (
+	"bytes"
+	"hash/maphash"
+	"unicode/utf8"
+)
+
+// Only the start of a line decides its pattern, which bounds the work on it.
+const (
+	maxLine   = 2048
+	maxTokens = 64 // a set of positions fits a uint64
+)
+
+// A class is a set of kinds of bytes.
+type class uint16
+
+const (
+	lower class = 1 << iota
+	upper
+	digit
+	foreign // part of a character outside ASCII
+	dot
+	slash
+	atSign
+	dash   // - and _
+	symbol // any other byte that may be inside a word
+
+	alphanumeric = lower | upper | digit | foreign
+)
+
+// classOf returns 0 for the bytes that separate words.
+func classOf(c byte) class {
+	switch {
+	case c-'a' < 26:
+		return lower
+	case c-'0' < 10:
+		return digit
+	case c-'A' < 26:
+		return upper
+	case c >= utf8.RuneSelf:
+		return foreign
+	}
+	return punctuation[c]
+}
+
+var punctuation = [utf8.RuneSelf]class{
+	'.': dot, '/': slash, '\\': slash, '@': atSign, '-': dash, '_': dash,
+	'$': symbol, '+': symbol, '%': symbol, '~': symbol, '*': symbol, '\'': symbol, '&': symbol, '^': symbol,
+}
+
+// A piece is a word or a value of a line. Punctuation lies between pieces and
+// does not tell patterns apart.
+type piece struct {
+	start, end int
+	has        class
+	kind       kind
+	role       role
+	token      int // index of the token that holds it
+}
+
+// A token is a word, or a run of values: lists and dates of any length are one token.
+type token struct {
+	word   uint64 // hash of the word; 0 for values
+	names  uint32 // hash of the names among the values, while all lines agree on them
+	kind   kind
+	hinted bool // stands where names often do
+	owner  bool // follows a word such as "user"
+}
+
+// A scanner splits lines into tokens. Its slices are reused for the next line.
+type scanner struct {
+	seed   maphash.Seed
+	roles  map[string]role
+	pieces []piece
+	tokens []token
+}
+
+func newScanner() scanner {
+	return scanner{seed: maphash.MakeSeed(), roles: vocabulary()}
+}
+
+func (s *scanner) scan(line []byte) []token {
+	s.split(line)
+	s.tokens = s.tokens[:0]
+	reader := lineReader{line: line, pieces: s.pieces}
+	for i := range s.pieces {
+		p := &s.pieces[i]
+		t := reader.classify(i)
+		last := len(s.tokens) - 1
+		if !t.kind.isValue() || last < 0 || !s.tokens[last].kind.isValue() {
+			if last++; last == maxTokens {
+				s.pieces = s.pieces[:i]
+				break
+			}
+			s.tokens = append(s.tokens, t)
+		}
+		p.kind, p.token = t.kind, last
+		if t.kind == number {
+			continue
+		}
+		hash := maphash.Bytes(s.seed, line[p.start:p.end]) | 1
+		if t.kind == name {
+			s.tokens[last].names = s.tokens[last].names*31 + uint32(hash>>32) | 1
+		} else {
+			s.tokens[last].word = hash
+		}
+	}
+	return s.tokens
+}
+
+// split finds the pieces of a line.
+func (s *scanner) split(line []byte) {
+	s.pieces = s.pieces[:0]
+	for i := 0; i < len(line); {
+		if classOf(line[i]) == 0 {
+			i = skipSeparator(line, i)
+			continue
+		}
+		var p piece
+		if p, i = nextPiece(line, i); p.end == p.start {
+			continue
+		}
+		if p.has&(dot|slash|atSign) == 0 && classOf(line[p.start]) != digit {
+			p.role = roleOf(s.roles, line[p.start:p.end])
+		}
+		s.pieces = append(s.pieces, p)
+	}
+}
+
+// skipSeparator steps over one byte, or over a terminal's colour code.
+func skipSeparator(line []byte, i int) int {
+	if line[i] != 0x1b || byteAt(line, i+1) != '[' {
+		return i + 1
+	}
+	for i += 2; i < len(line) && line[i] < '@'; i++ {
+	}
+	return i + 1
+}
+
+// nextPiece reads the piece at i, which may be empty, and returns where to go on.
+func nextPiece(line []byte, i int) (p piece, next int) {
+	start := i
+	for ; i < len(line) && classOf(line[i])&alphanumeric == 0; i++ {
+		switch classOf(line[i]) {
+		case slash:
+			return pathAt(line, start+bytes.LastIndexByte(line[start:i], '\'')+1)
+		case 0:
+			return ornament(line, start, i), i
+		}
+	}
+	if i == len(line) {
+		return ornament(line, start, i), i
+	}
+	p.start = i
+	if i > start && line[i-1] == '-' && classOf(line[i]) == digit {
+		p.start--
+	}
+	var pending class // punctuation counts once a letter or digit follows it
+	for ; i < len(line); i++ {
+		c := classOf(line[i])
+		if c&alphanumeric != 0 {
+			// Some scripts put no space between a word and a number.
+			if c&(digit|foreign) != 0 && pending == 0 && p.has != 0 && c|classOf(line[i-1]) == digit|foreign {
+				break
+			}
+			p.has |= c | pending
+			p.end, pending = i+1, 0
+		} else if c == 0 || c == dot && byteAt(line, i+1) == '.' {
+			break
+		} else {
+			pending |= c
+		}
+	}
+	if byteAt(line, i) == ':' && (bytes.HasPrefix(line[i:], []byte("://")) || byteAt(line, i+1) == '\\') {
+		return pathAt(line, p.start)
+	}
+	return p, i
+}
+
+// ornament makes a word of a row of symbols that stands alone, such as "***".
+func ornament(line []byte, start, end int) piece {
+	if end-start < 3 || byteAt(line, start-1) > ' ' {
+		return piece{}
+	}
+	return piece{start: start, end: start + 3, has: symbol, role: grammar}
+}
+
+// pathAt reads a path or a URL, in which most punctuation separates nothing.
+func pathAt(line []byte, start int) (p piece, next int) {
+	next = start
+	for ; next < len(line) && line[next] > ' '; next++ {
+		if c := line[next]; c == '"' || c == '\'' || c == ')' || c == ']' || c == '}' || c == '>' || c == '|' {
+			break
+		}
+		if c := line[next]; (c == ',' || c == ';') && bytes.IndexByte(line[start:next], '?') < 0 {
+			break
+		}
+	}
+	end := next
+	for end > start+1 && (line[end-1] == '.' || line[end-1] == ':' || line[end-1] == ',') {
+		end--
+	}
+	return piece{start: start, end: end, has: slash | dot}, max(next, start+1)
+}
+
+// byteAt returns 0 outside the line.
+func byteAt(line []byte, i int) byte {
+	if i < 0 || i >= len(line) {
+		return 0
+	}
+	return line[i]
+}
+
+// clip cuts a long line, between words where it can, and says whether it did.
+func clip(line []byte) (start []byte, cut bool) {
+	line = bytes.TrimRight(line, "\r\n")
+	if len(line) <= maxLine {
+		return line, false
+	}
+	end := maxLine
+	if space := bytes.LastIndexAny(line[:end], " ,"); space > maxLine/2 {
+		return line[:space], true
+	}
+	for end > maxLine-utf8.UTFMax && !utf8.RuneStart(line[end]) {
+		end--
+	}
+	return line[:end], true
+}
