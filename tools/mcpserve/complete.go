@@ -1,0 +1,151 @@
+package mcpserve
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+)
+
+const (
+	// maxCompletions is the protocol's limit.
+	maxCompletions = 100
+	// completionTimeout is as long as someone who is typing will wait.
+	completionTimeout = 3 * time.Second
+)
+
+type completeParams struct {
+	Ref struct {
+		Type string `json:"type"`
+		URI  string `json:"uri"`
+	} `json:"ref"`
+	Argument struct {
+		Name  string `json:"name"`
+		Value string `json:"value"`
+	} `json:"argument"`
+	Context struct {
+		Arguments map[string]string `json:"arguments"`
+	} `json:"context"`
+}
+
+// complete is completion/complete. Candidates come from tools, under the
+// user's grants; where there are none to be had, there are simply none.
+func (r *request) complete() (Reply, *Error) {
+	if ref := r.Params.Ref.Type; ref != "ref/prompt" && ref != "ref/resource" {
+		return Reply{}, errorf(jsonrpc.CodeInvalidParams, "ref.type must be ref/prompt or ref/resource")
+	}
+	values := slices.DeleteFunc(r.candidates(), func(v string) bool { return !strings.HasPrefix(v, r.Params.Argument.Value) })
+	slices.Sort(values)
+	values = slices.Compact(values)
+	type completion struct {
+		Values  []string `json:"values"`
+		HasMore bool     `json:"hasMore"`
+	}
+	return r.resultOf(struct {
+		Completion completion `json:"completion"`
+	}{completion{values[:min(len(values), maxCompletions)], len(values) > maxCompletions}}), nil
+}
+
+func (r *request) candidates() []string {
+	name, typed := r.Params.Argument.Name, r.Params.Argument.Value
+	views := r.server.views()
+	i := slices.IndexFunc(views, func(v view) bool { return v.uri == strings.TrimSuffix(r.Params.Ref.URI, hostQuery) })
+	switch {
+	case name == "host":
+		return r.selectors(typed)
+	case name == "unit":
+		return r.column(source{tool: "list_services", field: "unit"})
+	case i < 0 || !strings.Contains(views[i].uri, "{"+name+"}"):
+		return nil
+	case name == "view":
+		return slices.Clone(r.server.choices(&views[i], name))
+	case name == "path":
+		return r.paths(typed)
+	}
+	return r.column(views[i].names)
+}
+
+// choices returns the values that a variable of a template may have, or nil for any.
+func (s *Server) choices(v *view, variable string) []string {
+	if v.uri == crontabURI {
+		return crontabViews()
+	}
+	for name, value := range v.args {
+		if t, err := s.tools.Find(v.tool); err == nil && value == "{"+variable+"}" {
+			if f := t.Describe().Args.Find(name); f != nil {
+				return f.Enum
+			}
+		}
+	}
+	return nil
+}
+
+// selectors completes the last term of a selector with names and labels.
+func (r *request) selectors(typed string) []string {
+	var fleet struct {
+		Hosts []struct {
+			Name   string              `json:"name"`
+			Labels map[string][]string `json:"labels"`
+		} `json:"hosts"`
+	}
+	if json.Unmarshal(r.ask("list_hosts", nil), &fleet) != nil {
+		return nil
+	}
+	before := typed[:strings.LastIndexAny(typed, ",&!")+1]
+	terms := []string{before + "all"}
+	for _, h := range fleet.Hosts {
+		terms = append(terms, before+h.Name)
+		for key, values := range h.Labels {
+			for _, value := range values {
+				terms = append(terms, before+key+"="+value)
+			}
+		}
+	}
+	return terms
+}
+
+// paths lists the folder that is being typed in.
+func (r *request) paths(typed string) []string {
+	folder, _ := path.Split(typed)
+	paths := r.column(source{"list_files", "path", arguments{"path": path.Join("/", folder), "hidden": "true"}})
+	for i, p := range paths {
+		paths[i] = folder + path.Base(p)
+	}
+	return paths
+}
+
+func (r *request) column(from source) []string {
+	args := arguments{}
+	maps.Copy(args, from.args)
+	if host := r.Params.Context.Arguments["host"]; host != "" {
+		args["host"] = host
+	}
+	cells, _ := partition(r.ask(from.tool, args), []string{from.field})
+	values := make([]string, len(cells))
+	for i, cell := range cells {
+		if json.Unmarshal(cell, &values[i]) != nil {
+			values[i] = string(cell) // a number
+		}
+	}
+	return values
+}
+
+// ask returns as much of a tool's answer as it gives, or nil.
+func (r *request) ask(name string, args arguments) []byte {
+	t, err := r.server.tools.Find(name)
+	if err != nil {
+		return nil
+	}
+	if args = args.fill(nil); t.Describe().Args.Find("limit") != nil {
+		args["limit"] = "1000"
+	}
+	ctx, cancel := context.WithTimeout(r.ctx, completionTimeout)
+	defer cancel()
+	result, _ := r.fetch(ctx, t, encode(args))
+	return result
+}
