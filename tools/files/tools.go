@@ -1,0 +1,14 @@
+// Package files holds the tools that read, search, measure and change files.
+//
+// Every path is opened through package confine. No tool opens a device, pipe or
+// socket, and none follows a link that it meets inside a tree.
+package files
+
+import "fleetmcp/tools/tool"
+
+// Tools returns the file tools.
+func Tools() []*tool.Tool {
+	return []*tool.Tool{readFile}
+}
+
+func touching(paths ...tool.Path) tool.Targets { return tool.Targets{Paths: paths} }
