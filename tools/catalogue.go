@@ -5,12 +5,13 @@ package tools
 import (
 	"slices"
 
+	"fleetmcp/tools/files"
 	"fleetmcp/tools/tool"
 )
 
 // Host returns every tool that runs on a host.
 func Host() tool.Catalogue {
-	return slices.Concat[[]*tool.Tool](
-	// areas
+	return slices.Concat(
+		files.Tools(),
 	)
 }
