@@ -26,39 +26,39 @@ func (s *scanner) privateKey(i, end int) {
 	}
 
 	// In JSON and in environments the whole key is on the marker's line.
-	first, next := s.line(end, s.keyEnd(end, limit))
-	if longestBase64(first) >= keyLine {
-		s.hide(end, end+len(strings.TrimRight(first[:s.until(end, quote, len(first))-end], " ")))
+	first, next, closed := s.keyText(end, limit)
+	if longestBase64(first) >= keyLine || strings.HasPrefix(first, `\n`) && longestBase64(first) > 4 {
+		s.hide(end, s.until(end, quote, len(first)))
 	}
-	for limit = s.keyEnd(end, limit); next < limit; {
+	for inKey := false; !closed && next < limit; {
 		start := next
 		var line string
-		line, next = s.line(start, limit)
-		// A key's short last line is known by the closing marker after it.
-		last := strings.HasPrefix(s.text[limit:], "-----END") && strings.Count(s.text[start:limit], "\n") == 1
-		if !continuesKey(line) && !last {
-			break
+		line, next, closed = s.keyText(start, limit)
+		// A last line that is short and has a prefix is known only by the marker after it.
+		if !continuesKey(line) {
+			if _, _, last := s.keyText(next, limit); closed || !inKey || !last {
+				next = start
+				break
+			}
 		}
-		if body := strings.TrimSpace(line); !isKeyHeader(body) && (next < limit || s.at(limit-1) == '\n' || longestBase64(body) >= keyLine || all(body, base64)) {
+		if body := strings.TrimSpace(line); !isKeyHeader(body) {
 			start += strings.Index(line, body)
 			s.hide(start, start+len(body))
+			inKey = longestBase64(body) >= keyLine
 		}
 	}
 	s.blockTo = next
 }
 
-// keyEnd returns the position of the next armour line in text[i:limit], or limit.
-func (s *scanner) keyEnd(i, limit int) int {
-	for {
-		n := strings.Index(s.text[i:limit], "-----")
-		if n < 0 {
-			return limit
+// keyText is like line, but stops at a marker such as -----END and says so.
+func (s *scanner) keyText(start, limit int) (text string, next int, marker bool) {
+	for i := start; i < limit && s.text[i] != '\n'; i++ {
+		if s.text[i] == '-' && strings.HasPrefix(s.text[i:], "-----") && is(s.at(i+len("-----")), upper) {
+			return s.text[start:i], i, true
 		}
-		if i += n; is(s.at(i+len("-----")), upper) {
-			return i
-		}
-		i++
 	}
+	text, next = s.line(start, limit)
+	return text, next, false
 }
 
 // continuesKey reports whether line could be inside a private key, perhaps

@@ -26,6 +26,9 @@ func (c *commandLine) next(word string) (start int, secret bool) {
 			return 0, false
 		}
 	case option != "" && len(word) > len(option) && strings.HasPrefix(word, option):
+		if host, _, ok := strings.Cut(word[len(option):], ":"); ok && all(host, digit|dot) {
+			return 0, false // docker run --name mysql -p3306:3306
+		}
 		start = len(option)
 	case option != "" && previous == option && !attached:
 	case word[0] == '-':

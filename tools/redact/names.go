@@ -79,10 +79,8 @@ func classifyWord(rest, word string) suspicion {
 	case "key":
 		switch string(previous) {
 		case "api", "secret", "private", "access", "account", "auth", "encryption", "signing", "master", "license", "app",
-			"shared", "preshared", "gossip", "hmac", "jwt":
+			"shared", "preshared", "gossip", "hmac", "jwt", "client":
 			return certain
-		case "client": // client-key-data in a kubeconfig
-			return possible
 		}
 	case "token":
 		switch string(previous) {
@@ -94,9 +92,14 @@ func classifyWord(rest, word string) suspicion {
 		if word != "PWD" || rest != "" {
 			return certain
 		}
-	case "auth", "credential", "credentials", "secrets", "cookie":
+	case "auth", "credential", "credentials", "secrets":
 		return possible
-	case "nopasswd", "chpasswd", "gpasswd", "htpasswd":
+	case "cookie":
+		if word == "Cookie" && (rest == "" || rest == "Set-") {
+			return certain
+		}
+		return possible
+	case "nopasswd", "chpasswd", "gpasswd", "kpasswd", "htpasswd":
 	case "psk", "authorization", "requirepass", "masterauth", "sshpass", "dbpass", "storepass", "keypass", "rootpw", "bindpw",
 		"apikey", "secretkey", "privatekey", "accesskey", "authkey", "passcode":
 		return certain
@@ -165,8 +168,9 @@ func isReference(value string) bool {
 		}
 	}
 	switch first {
-	case '$': // $DB_PASSWORD or $password, but not $ecr3tPw
-		return all(value[1:], upper|digit|joiner) || all(value[1:], lower|joiner)
+	case '$': // $DB_PASSWORD or $dir/key.pem, but not $ecr3tPw
+		name, _, _ := strings.Cut(value[1:], "/")
+		return all(name, upper|digit|joiner) || all(name, lower|joiner)
 	case '<':
 		return last == '>'
 	case '%':
@@ -178,6 +182,9 @@ func isReference(value string) bool {
 
 // isPath tells a file's name from base64 that happens to start with a slash.
 func isPath(value string) bool {
+	if strings.HasSuffix(value, ".pem") || strings.HasSuffix(value, ".key") {
+		return true
+	}
 	value = strings.TrimPrefix(value, "file:")
 	if rest := strings.TrimLeft(value, ".~"); !strings.HasPrefix(rest, "/") || !all(rest, nameByte|slash) {
 		return false

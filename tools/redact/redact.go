@@ -152,5 +152,5 @@ func (r *Redactor) appendPlaceholder(dst []byte, secret string) []byte {
 
 // view reads b as a string without copying it. b must not change meanwhile.
 func view(b []byte) string {
-	return unsafe.String(unsafe.SliceData(b), len(b)) //nolint:gosec // see above
+	return unsafe.String(unsafe.SliceData(b), len(b))
 }

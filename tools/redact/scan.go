@@ -43,7 +43,7 @@ func newIndex() *index {
 		for _, text := range texts {
 			slot := &x.first[hash(text[0], text[1], text[2])]
 			x.cues = append(x.cues, cue{text, r, *slot})
-			*slot = uint8(len(x.cues)) //nolint:gosec // there are under 255 cues
+			*slot = uint8(len(x.cues))
 		}
 	}
 	add(ruleName, "pass", "pwd", "secret", "token", "key", "psk", "auth", "cookie", "credential", "rootpw", "bindpw")
@@ -145,11 +145,14 @@ func (s *scanner) hide(start, end int) {
 // take is hide for a secret that follows its cue directly, so that the scan
 // can go on after it.
 func (s *scanner) take(start, end int) {
-	before := len(s.spans)
-	if s.hide(start, end); len(s.spans) > before {
-		s.hiddenTo = end
-	} else {
-		s.nameTo = max(s.nameTo, start+strings.Index(s.text[start:max(start, end)], PlaceholderPrefix))
+	if start >= end || HasPlaceholder(s.text[start:end]) {
+		return
+	}
+	s.spans = append(s.spans, Span{start, end})
+	s.nameTo = max(s.nameTo, end)
+	// A key that opens inside the secret goes on over the next lines.
+	if !strings.Contains(s.text[start:min(end+len(" PRIVATE KEY"), len(s.text))], "PRIVATE KEY") {
+		s.hiddenTo = max(s.hiddenTo, end)
 	}
 }
 

@@ -45,6 +45,8 @@ func (s *scanner) named(i int) {
 	case s.pairedValue(f, sep):
 	case c == ',' && quoted && (f.name[0] == '-' || hasSuffixFold(s.text[:max(f.start-1, 0)], "define(")):
 		s.quotedAt(s.over(sep+1, blank, maxName), f.suspicion)
+	case c == 0 && f.name[0] == '-' && !quoted: // /proc/PID/cmdline
+		s.directive(f, sep+1)
 	case sep > after && !quoted && !is(c, lineBreak):
 		s.directive(f, sep)
 	}
@@ -73,7 +75,11 @@ func (s *scanner) leads(start int) (leads, commented bool) {
 
 // value hides text[start:end] if it is a secret.
 func (s *scanner) value(start, end int, level suspicion) {
-	if start < end && isSecret(level, s.text[start:end]) {
+	if start >= end {
+		return
+	}
+	// The opening marker of a key stays, so that its body is still known for one.
+	if value := s.text[start:end]; isSecret(level, value) && !(strings.HasPrefix(value, "-----BEGIN ") && strings.HasSuffix(value, "-----") && len(value) < keyLine) {
 		s.take(start, end)
 	}
 }
@@ -101,6 +107,9 @@ func (s *scanner) quotedAt(i int, level suspicion) bool {
 	}
 	end := start
 	for ; end < i+reach && !is(s.at(end), lineBreak) && !strings.HasPrefix(s.text[end:], mark); end++ {
+		if startsWithPlaceholder(s.text[end:]) {
+			return true
+		}
 		if s.text[end] == '\\' && !is(s.at(end+1), lineBreak) || mark == "'" && strings.HasPrefix(s.text[end+1:], "''") && s.at(end+3) != '\n' {
 			end++
 			if s.text[end] == '\'' && s.text[end-1] != '\\' { // '' stands for a quote in SQL and YAML
@@ -161,13 +170,13 @@ func (s *scanner) mapped(f field, sep int, quoted bool) {
 		f.suspicion = possible
 	}
 	if header {
-		end := s.bareEnd(start, true, enclosing)
-		if secret := s.afterScheme(start, end); secret > start {
+		if secret := s.afterScheme(start, len(s.text)); secret > start {
 			s.value(secret, s.bareEnd(secret, false, enclosing), certain)
 			return
 		}
-		if hasSuffixFold(f.name, "cookie") && strings.Contains(s.text[start:end], "=") {
-			s.take(start, s.until(start, lineBreak|quote, reach))
+		if hasSuffixFold(f.name, "cookie") && s.startsField(start) {
+			s.nameTo = s.until(start, lineBreak|quote, reach)
+			s.take(start, s.nameTo)
 			return
 		}
 	}
@@ -188,7 +197,9 @@ func (s *scanner) directive(f field, start int) {
 	rest, _ := lastWord(f.name)
 	ordinary := rest == "" && all(f.name, letter) && isEnglish(f.name)
 	if s.quoteLen(start) > 0 {
-		if f.leads && !f.commented || !ordinary || hasSuffixFold(f.name, "password") {
+		// Messages quote the names of secrets and the tokens of parsers, but end in no semicolon.
+		rest := s.text[start:s.until(start, lineBreak, maxHarmless)]
+		if !ordinary || f.leads && strings.Contains(rest, `";`) || hasSuffixFold(f.name, "password") {
 			s.quotedAt(start, f.suspicion)
 		}
 		return
@@ -200,7 +211,7 @@ func (s *scanner) directive(f field, start int) {
 	switch {
 	case option && s.at(start) != '-' && !all(value, upper|joiner), // not the PASSWORD of a usage message
 		alone && !isProse(value),
-		alone && !f.commented && !ordinary,
+		alone && !f.commented && !ordinary && !strings.EqualFold(f.name, "authorization"),
 		f.name == "password" && s.followsLogin(f.start):
 		s.value(start, end, f.suspicion)
 	}
@@ -209,7 +220,7 @@ func (s *scanner) directive(f field, start int) {
 func isEnglish(name string) bool {
 	var buf [16]byte
 	switch string(folded(buf[:], name)) {
-	case "password", "passwd", "passphrase", "pass", "secret", "secrets", "token", "authorization", "auth", "cookie", "credential", "credentials":
+	case "password", "passwd", "passphrase", "pass", "secret", "secrets", "token", "auth", "cookie", "credential", "credentials":
 		return true
 	}
 	return false
@@ -265,6 +276,9 @@ func (s *scanner) bareEnd(start int, toLineEnd bool, enclosing byte) int {
 		c, next := s.at(i), s.at(i+1)
 		if is(c, alnum) {
 			continue
+		}
+		if c == '[' && startsWithPlaceholder(s.text[i:]) {
+			return i + PlaceholderLen // enough to tell that the value was redacted before
 		}
 		if is(c, lineBreak) || c == enclosing || c == '\\' && (next == enclosing || is(next, lineBreak)) {
 			break
