@@ -5,6 +5,7 @@ package tools
 import (
 	"slices"
 
+	"fleetmcp/tools/command"
 	"fleetmcp/tools/files"
 	"fleetmcp/tools/tool"
 )
@@ -12,6 +13,7 @@ import (
 // Host returns every tool that runs on a host.
 func Host() tool.Catalogue {
 	return slices.Concat(
+		command.Tools(),
 		files.Tools(),
 	)
 }
