@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -50,6 +52,7 @@ func (p program) run(ctx context.Context) (ending, error) {
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return ending{}, err
 	}
+	sealInherited()
 	// The parent whose death sends Pdeathsig is this thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -79,6 +82,17 @@ func (p program) run(ctx context.Context) (ending, error) {
 	}
 	return proc.finish(), nil
 }
+
+// sealInherited keeps from programs the descriptors that this process was born
+// with. Go opens its own so that they close on exec.
+var sealInherited = sync.OnceFunc(func() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > fdStderr {
+			unix.CloseOnExec(fd)
+		}
+	}
+})
 
 func startError(file string, err error) error {
 	hint := ""

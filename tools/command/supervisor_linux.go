@@ -111,6 +111,7 @@ func createJob(store jobStore, job Job) (jobDir, *os.File, error) {
 
 // launch starts a supervisor, and returns once the command runs.
 func launch(ctx context.Context, call *tool.Call, control *os.File, o order) (note string, err error) {
+	sealInherited()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{os.Args[0], SuperviseArg}, Dir: "/", Env: environment(),
 		ExtraFiles: []*os.File{control}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
@@ -171,7 +172,6 @@ func Supervise() error {
 	if err := json.UnmarshalRead(os.Stdin, &o); err != nil {
 		return fmt.Errorf("%s is for the agent's own use: %w", SuperviseArg, err)
 	}
-	syscall.CloseOnExec(controlFD)
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(o.Seconds)*time.Second)
