@@ -93,3 +93,6 @@ func (s *Server) encodeCatalogue() ([]byte, error) {
 	text, err := json.Marshal(descriptions)
 	return quote(text), err
 }
+
+// Tools returns the catalogue that is served.
+func (s *Server) Tools() tool.Catalogue { return s.tools }
