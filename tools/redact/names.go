@@ -92,7 +92,7 @@ func classifyWord(rest, word string) suspicion {
 		if word != "PWD" || rest != "" {
 			return certain
 		}
-	case "auth", "credential", "credentials", "secrets":
+	case "auth", "credential", "credentials", "secrets", "accesskey": // the last is also an HTML attribute
 		return possible
 	case "cookie":
 		if word == "Cookie" && (rest == "" || rest == "Set-") {
@@ -101,7 +101,7 @@ func classifyWord(rest, word string) suspicion {
 		return possible
 	case "nopasswd", "chpasswd", "gpasswd", "kpasswd", "htpasswd":
 	case "psk", "authorization", "requirepass", "masterauth", "sshpass", "dbpass", "storepass", "keypass", "rootpw", "bindpw",
-		"apikey", "secretkey", "privatekey", "accesskey", "authkey", "passcode":
+		"apikey", "secretkey", "privatekey", "authkey", "passcode":
 		return certain
 	default:
 		for _, suffix := range [...]string{"password", "passwd", "passphrase", "secret", "token"} {

@@ -182,7 +182,7 @@ func (s *scanner) mapped(f field, sep int, quoted bool) {
 	}
 	setting := f.leads && !f.commented && !quoted
 	end := s.bareEnd(start, setting, enclosing)
-	if setting || quoted || !isProse(s.text[start:end]) {
+	if setting || quoted || f.leads && is(s.at(end), lineBreak) || !isProse(s.text[start:end]) {
 		s.value(start, end, f.suspicion)
 	}
 }
@@ -271,7 +271,7 @@ func (s *scanner) pairedValue(f field, i int) bool {
 // its word or, if toLineEnd, with its line; in both cases before a comment,
 // another field, or the enclosing quote.
 func (s *scanner) bareEnd(start int, toLineEnd bool, enclosing byte) int {
-	i := start
+	i, opened := start, false
 	for ; i < start+reach; i++ {
 		c, next := s.at(i), s.at(i+1)
 		if is(c, alnum) {
@@ -289,7 +289,7 @@ func (s *scanner) bareEnd(start int, toLineEnd bool, enclosing byte) int {
 		if (c == '&' || c == ';' || c == ',') && (s.startsField(i+1) || c != '&' && (!toLineEnd && is(next, space|quote) || is(next, lineBreak))) {
 			break
 		}
-		if !toLineEnd && s.closes(i) && !strings.ContainsAny(s.text[start:min(i, start+8)], "{[(") {
+		if opened = opened || c == '(' || c == '[' || c == '{'; !toLineEnd && !opened && s.closes(i) {
 			break
 		}
 	}
