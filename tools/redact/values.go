@@ -79,7 +79,9 @@ func (s *scanner) value(start, end int, level suspicion) {
 		return
 	}
 	// The opening marker of a key stays, so that its body is still known for one.
-	if value := s.text[start:end]; isSecret(level, value) && !(strings.HasPrefix(value, "-----BEGIN ") && strings.HasSuffix(value, "-----") && len(value) < keyLine) {
+	value := s.text[start:end]
+	marker := len(value) < keyLine && strings.HasPrefix(value, "-----BEGIN ") && strings.HasSuffix(value, "-----")
+	if !marker && isSecret(level, value) {
 		s.take(start, end)
 	}
 }
