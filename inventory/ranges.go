@@ -77,6 +77,14 @@ func Fold(names []string) string {
 	return strings.Join(slices.Compact(terms), ",")
 }
 
+// Except returns a selector for the hosts of selector that are not in names.
+func Except(selector string, names []string) string {
+	if len(names) == 0 {
+		return selector
+	}
+	return selector + ",!" + strings.Join(splitOutsideBrackets(Fold(names), ','), ",!")
+}
+
 // A folding is a term that is being folded from the right.
 type folding struct {
 	head, tail string // the part still to fold, and the folded part
