@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"fleetmcp/tools/tool"
 )
 
 // Content is the body of a resource.
@@ -28,6 +31,19 @@ func (c *Client) ReadResource(ctx context.Context, uri string, options ...Option
 		return Content{}, fmt.Errorf("%s has %d bodies where one was expected", uri, len(answer.Contents))
 	}
 	return answer.Contents[0], nil
+}
+
+// Catalogue describes the server's tools more fully than MCP's own list does.
+func (c *Client) Catalogue(ctx context.Context) ([]tool.Description, error) {
+	content, err := c.ReadResource(ctx, "fleet://catalogue")
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the server's catalogue: %w", err)
+	}
+	var tools []tool.Description
+	if err := json.Unmarshal([]byte(content.Text), &tools, jsontext.AllowDuplicateNames(true)); err != nil {
+		return nil, fmt.Errorf("cannot understand the server's catalogue: %w", err)
+	}
+	return tools, nil
 }
 
 // An Entry is a tool, resource, resource template or prompt, as MCP lists it.

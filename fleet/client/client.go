@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"fleetmcp/tools/tool"
 )
 
 // A Client talks to one server. See OverStream, OverSSH and OverHTTP.
@@ -35,11 +37,17 @@ type Error struct {
 	Code    int    `json:"code"` // of JSON-RPC
 	Message string `json:"message"`
 	Data    struct {
-		Code string `json:"code"` // fleetmcp's stable code, such as invalid_scope
+		Code   string      `json:"code"` // fleetmcp's stable code, such as invalid_scope
+		Status tool.Status `json:"status"`
 	} `json:"data"`
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Invalid reports whether the request was wrong in itself, so that nothing ran.
+func (e *Error) Invalid() bool {
+	return e.Data.Status == tool.StatusInvalid || e.Data.Status == "" && e.Code == InvalidParams
+}
 
 // JSON-RPC's codes for a request that is wrong in itself.
 const (

@@ -146,7 +146,7 @@ func TestHTTPSNeedsTheRightPinAndToken(t *testing.T) {
 		{"good", strings.Repeat("00", 32), "not the pinned one"},
 		{"good", "abcd", "not the SHA-256 fingerprint"},
 	} {
-		web, err := client.OverHTTP(server.URL, c.token, c.pin)
+		web, err := client.OverHTTP(server.URL+"/mcp", c.token, c.pin)
 		if err == nil {
 			_, err = web.Call(t.Context(), "t", nil)
 			web.Close()

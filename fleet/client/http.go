@@ -31,9 +31,6 @@ func OverHTTP(address, token, pin string) (*Client, error) {
 	if endpoint.Scheme == "http" && !isLoopback(endpoint.Hostname()) {
 		return nil, fmt.Errorf("%s would send the token unencrypted; use https", endpoint.Redacted())
 	}
-	if strings.Trim(endpoint.Path, "/") == "" {
-		endpoint.Path = "/mcp"
-	}
 	pool := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 64, ForceAttemptHTTP2: true}
 	if pin != "" {
 		if pool.TLSClientConfig, err = pinnedTLS(pin); err != nil {
