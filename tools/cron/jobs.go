@@ -1,0 +1,153 @@
+package cron
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+type job struct {
+	User      string      `json:"user" merge:"key"`
+	Schedule  string      `json:"schedule" merge:"key"`
+	NextRun   time.Time   `json:"next_run_utc,omitzero" merge:"volatile" alias:"next"`
+	LaterRuns []time.Time `json:"later_runs_utc,omitempty" merge:"volatile" table:"-" doc:"the two after that"`
+	Command   string      `json:"command" merge:"key"`
+	Source    string      `json:"source" merge:"key" doc:"crontab for an account's own, or the file"`
+	Line      int         `json:"line" merge:"volatile" table:"wide"`
+	Problem   string      `json:"problem,omitzero" doc:"why no next run is shown"`
+}
+
+// A table is the text of one crontab.
+type table struct {
+	source string
+	// user is empty for the system's tables, where each line names one.
+	user string
+	text string
+	// problem, if set, keeps all its jobs from running.
+	problem string
+}
+
+var assignment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([A-Za-z_][^\s=]*)\s*=`) })
+
+// jobs returns the table's jobs, with their runs after now in now's time zone.
+func (t table) jobs(now time.Time) []job {
+	var jobs []job
+	number, problem := 0, t.problem
+	for line := range strings.Lines(t.text) {
+		number++
+		rest := strings.Trim(line, " \t\n")
+		if strings.TrimSpace(rest) == "" || rest[0] == '#' {
+			continue
+		}
+		if m := assignment().FindStringSubmatch(rest); m != nil {
+			if m[1] == "CRON_TZ" && problem == "" {
+				problem = "it follows CRON_TZ, which only some crons honour"
+			}
+			continue
+		}
+		fields := make([]string, 5)
+		if rest[0] == '@' {
+			fields = fields[:1]
+		}
+		for i := range fields {
+			fields[i], rest = cutWord(rest)
+		}
+		j := job{User: t.user, Schedule: strings.TrimSpace(strings.Join(fields, " ")), Source: t.source, Line: number, Problem: problem}
+		if j.User == "" {
+			j.User, rest = cutWord(rest)
+		}
+		switch j.Command = rest; {
+		case j.Problem != "":
+		case rest == "":
+			j.Problem = "the line has no command"
+		case !strings.HasSuffix(line, "\n"):
+			j.Problem = "the line does not end in a newline, so cron ignores it"
+		default:
+			j.plan(fields, now)
+		}
+		jobs = append(jobs, j)
+	}
+	return jobs
+}
+
+func cutWord(s string) (word, rest string) {
+	end := strings.IndexAny(s, " \t")
+	if end < 0 {
+		return s, ""
+	}
+	return s[:end], strings.TrimLeft(s[end:], " \t")
+}
+
+func (j *job) plan(fields []string, now time.Time) {
+	if j.Schedule == "@reboot" {
+		return
+	}
+	schedule, err := parseSchedule(fields)
+	if err != nil {
+		j.Problem = "the schedule is not understood: " + err.Error()
+		return
+	}
+	next := schedule.Next(now)
+	if next.IsZero() {
+		j.Problem = "no day in the next five years fits the schedule"
+		return
+	}
+	j.NextRun = next.UTC()
+	for range 2 {
+		if next = schedule.Next(next); next.IsZero() {
+			return
+		}
+		j.LaterRuns = append(j.LaterRuns, next.UTC())
+	}
+}
+
+// parseSchedule reads a schedule as Vixie cron and its heirs do, where the library's dialect differs.
+func parseSchedule(fields []string) (cron.Schedule, error) {
+	if strings.ContainsAny(strings.Join(fields, ""), "?=") {
+		return nil, errors.New("cron has no ? or = in a schedule")
+	}
+	if len(fields) == 1 {
+		return cron.ParseStandard(fields[0])
+	}
+	days, weekdays := fields[2], fields[4]
+	schedule, err := cron.ParseStandard(strings.Join(fields[:4], " ") + " " + withoutSeven(weekdays))
+	if spec, ok := schedule.(*cron.SpecSchedule); ok {
+		// A day must fit both day fields if either starts with "*", as "*/2" does; otherwise one is enough.
+		const star = 1 << 63
+		spec.Dom, spec.Dow = spec.Dom&^star, spec.Dow&^star
+		if strings.HasPrefix(days, "*") || strings.HasPrefix(weekdays, "*") {
+			spec.Dom |= star
+		}
+	}
+	return schedule, err
+}
+
+// withoutSeven spells Sunday as 0 in a list of weekdays.
+func withoutSeven(weekdays string) string {
+	items := strings.Split(weekdays, ",")
+	for i, item := range items {
+		span, stepText, stepped := strings.Cut(item, "/")
+		from, reaches := strings.CutSuffix(span, "-7")
+		first, err := strconv.Atoi(from)
+		step := 1
+		if stepped {
+			step, _ = strconv.Atoi(stepText) // the parser refuses what is left as it is
+		}
+		switch {
+		case err != nil || step < 1:
+		case first == 7:
+			items[i] = "0"
+		case reaches && (7-first)%step == 0:
+			items[i] = fmt.Sprintf("%d-6/%d,0", first, step)
+		case reaches:
+			items[i] = fmt.Sprintf("%d-6/%d", first, step)
+		}
+	}
+	return strings.Join(items, ",")
+}

@@ -1,0 +1,61 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+
+	"fleetmcp/tools/tool"
+)
+
+const joinGroup = "add the account to the group systemd-journal, or use another run_as"
+
+var errNoAccess = tool.Failed("journal_access_denied", "this account may not read the system's journal: %s", joinGroup)
+
+// journalctl streams the entries that args select, until each returns false.
+// limited reports that the account sees only what it has logged itself.
+func journalctl(ctx context.Context, args []string, each func(*record) bool) (limited bool, err error) {
+	cmd := exec.CommandContext(ctx, "journalctl", append([]string{"--output=export", outputFields, "--all", "--no-pager"}, args...)...)
+	cmd.Env = []string{"LC_ALL=C"}
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return false, err
+	}
+	if err := cmd.Start(); errors.Is(err, exec.ErrNotFound) {
+		return false, tool.Failed("journal_unavailable", "this host has no journalctl: read its log files with search_files")
+	} else if err != nil {
+		return false, err
+	}
+
+	entries := newExportReader(stdout)
+	for err = entries.next(); err == nil && each(&entries.record); {
+		err = entries.next()
+	}
+	// Output that ends, even in mid-entry, is explained by how journalctl exits.
+	ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if !ended {
+		_ = cmd.Process.Kill() // it may have exited already
+	}
+	exit := cmd.Wait()
+
+	said := strings.TrimSpace(stderr.String())
+	limited = strings.Contains(said, "not seeing messages from")
+	switch {
+	case ctx.Err() != nil:
+		return limited, ctx.Err()
+	case strings.Contains(said, "insufficient permissions"):
+		return limited, errNoAccess
+	case strings.Contains(said, "No journal files were found"):
+		return limited, tool.Failed("journal_unavailable", "this host keeps no journal: read its log files with search_files")
+	case ended && exit != nil:
+		return limited, fmt.Errorf("journalctl: %s (%w)", said[strings.LastIndexByte(said, '\n')+1:], exit)
+	case err != nil && !errors.Is(err, io.EOF):
+		return limited, fmt.Errorf("reading the output of journalctl: %w", err)
+	}
+	return limited, nil
+}
