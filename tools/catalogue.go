@@ -6,13 +6,19 @@ import (
 	"slices"
 
 	"fleetmcp/tools/command"
+	"fleetmcp/tools/cron"
 	"fleetmcp/tools/files"
+	"fleetmcp/tools/journal"
+	"fleetmcp/tools/systemd"
 	"fleetmcp/tools/tool"
 )
 
 // Host returns every tool that runs on a host.
 func Host() tool.Catalogue {
 	return slices.Concat(
+		systemd.Tools(),
+		journal.Tools(),
+		cron.Tools(),
 		command.Tools(),
 		files.Tools(),
 	)
