@@ -9,6 +9,9 @@ import (
 	"fleetmcp/tools/cron"
 	"fleetmcp/tools/files"
 	"fleetmcp/tools/journal"
+	"fleetmcp/tools/machine"
+	"fleetmcp/tools/packages"
+	"fleetmcp/tools/process"
 	"fleetmcp/tools/systemd"
 	"fleetmcp/tools/tool"
 )
@@ -21,5 +24,8 @@ func Host() tool.Catalogue {
 		cron.Tools(),
 		command.Tools(),
 		files.Tools(),
+		machine.Tools(),
+		process.Tools(),
+		packages.Tools(),
 	)
 }

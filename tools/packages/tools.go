@@ -1,0 +1,110 @@
+// Package packages lists what dpkg, rpm and apk have installed.
+package packages
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"fleetmcp/tools/tool"
+)
+
+// Tools returns the tools of this area.
+func Tools() []*tool.Tool { return []*tool.Tool{listPackages} }
+
+var listPackages = tool.Define(tool.Spec[listArgs, List]{
+	Name:     "list_packages",
+	Title:    "List installed packages",
+	Doc:      "Lists the packages that dpkg, rpm or apk has installed. Across hosts it shows which versions differ.",
+	Effect:   tool.Read,
+	Commands: []string{"get packages [NAME]"},
+	Sort:     "name",
+	Run: func(ctx context.Context, call *tool.Call, args listArgs) (List, error) {
+		return list(ctx, "/", call, args.Name)
+	},
+})
+
+type listArgs struct {
+	Name string `json:"name,omitzero" doc:"name or glob: libssl*" complete:"list_packages.name"`
+	tool.ListArgs
+}
+
+// Validate refuses a malformed glob, which would silently match nothing.
+func (a listArgs) Validate() error {
+	if _, err := path.Match(a.Name, ""); err != nil {
+		return tool.Invalid("invalid_name", "name %.80q is not a valid glob", a.Name)
+	}
+	return nil
+}
+
+// List is the result of list_packages.
+type List struct {
+	Packages []Package `json:"packages" merge:"rows"`
+	Notes    []string  `json:"notes,omitzero" doc:"a database that could not be read, and why"`
+	tool.Page
+}
+
+// Package is one installed package.
+type Package struct {
+	Name    string `json:"name" merge:"key" redact:"done"`
+	Version string `json:"version" redact:"done" doc:"where and sort compare it as text"`
+	Arch    string `json:"arch,omitzero" merge:"key" redact:"done"`
+	State   string `json:"state,omitzero" doc:"only if dpkg has not finished with it, such as half-configured"`
+	Held    bool   `json:"held,omitzero" doc:"dpkg keeps it at this version"`
+}
+
+func list(ctx context.Context, root string, call *tool.Call, pattern string) (List, error) {
+	var (
+		result List
+		found  []Package
+		read   int
+	)
+	for _, db := range databases {
+		installed, err := db.load(ctx, root)
+		switch {
+		case err == nil:
+			found, read = append(found, installed...), read+1
+		case !errors.Is(err, errNoDatabase):
+			result.Notes = append(result.Notes, fmt.Sprintf("the %s database cannot be read: %v", db.manager, err))
+		}
+	}
+	if read == 0 && result.Notes == nil {
+		return List{}, tool.Failed("no_package_database", "this host has no dpkg, rpm or apk database")
+	} else if read == 0 {
+		return List{}, tool.Failed("package_database_unreadable", "%s", strings.Join(result.Notes, "; "))
+	}
+
+	found = slices.DeleteFunc(found, func(p Package) bool { return pattern != "" && !tool.Glob(pattern, p.Name) })
+	// rpm lists in order of installation, which differs among like hosts.
+	slices.SortFunc(found, func(a, b Package) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Arch, b.Arch), strings.Compare(a.Version, b.Version))
+	})
+	rows := tool.NewRows[Package](call)
+	for i := range found {
+		rows.Add(&found[i])
+	}
+	result.Packages, result.Page = rows.Page()
+	return result, nil
+}
+
+var errNoDatabase = errors.New("no database")
+
+func (db database) load(ctx context.Context, root string) ([]Package, error) {
+	for _, place := range db.places {
+		place = filepath.Join(root, place)
+		if _, err := os.Stat(place); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if installed, err := db.read(ctx, place); !errors.Is(err, errNoDatabase) {
+			return installed, err
+		}
+	}
+	return nil, errNoDatabase
+}

@@ -1,0 +1,209 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"fleetmcp/tools/machine"
+	"fleetmcp/tools/machine/account"
+	"fleetmcp/tools/redact"
+	"fleetmcp/tools/tool"
+)
+
+// Process is one process.
+type Process struct {
+	PID           int       `json:"pid" merge:"volatile"`
+	PPID          int       `json:"ppid" merge:"volatile" table:"wide"`
+	User          string    `json:"user" merge:"key"`
+	Name          string    `json:"name" merge:"key" doc:"the kernel's name for it, often cut to 15 bytes"`
+	State         string    `json:"state" merge:"volatile" doc:"running, sleeping, blocked (uninterruptible), stopped, zombie or idle"`
+	CPUPercent    float64   `json:"cpu_percent" merge:"volatile" unit:"percent" alias:"cpu" doc:"of one CPU, over interval_ms or else over its whole life"`
+	CPUSeconds    float64   `json:"cpu_seconds" merge:"volatile" unit:"seconds" table:"wide"`
+	RSS           int64     `json:"rss_bytes" merge:"volatile" unit:"bytes" alias:"memory" doc:"resident memory"`
+	MemoryPercent *float64  `json:"memory_percent,omitzero" merge:"volatile" unit:"percent" table:"wide"`
+	Threads       int       `json:"threads" merge:"volatile" table:"wide"`
+	Nice          int       `json:"nice,omitzero" table:"wide"`
+	StartedAt     time.Time `json:"started_utc" merge:"volatile" alias:"started" table:"wide"`
+	Unit          string    `json:"unit,omitzero" doc:"its systemd unit"`
+	Container     string    `json:"container,omitzero" doc:"the name, or the short ID where the account cannot ask Docker"`
+	Command       string    `json:"command,omitzero" merge:"volatile" redact:"done" doc:"ends in … if cut; none for kernel threads and zombies"`
+
+	uid  uint32
+	stat stat
+}
+
+// A Table reads processes for one call. It is not safe for concurrent use.
+type Table struct {
+	dir        *procDir
+	call       *tool.Call
+	containers map[string]string // names by ID, once one was needed
+	// Hidden says that the kernel kept some processes from this account.
+	Hidden bool
+}
+
+// HiddenNote is what a result says when its Table is Hidden.
+const HiddenNote = "other accounts' processes are hidden from this account (hidepid): run as root to see them"
+
+// Open returns a table, which the caller must close.
+func Open(call *tool.Call) (*Table, error) {
+	dir, err := openDir("/proc")
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{dir: dir, call: call}
+	t.Hidden = unix.Faccessat(dir.fd, "1/stat", unix.R_OK, 0) != nil
+	return t, nil
+}
+
+// Close releases the table.
+func (t *Table) Close() { t.dir.close() }
+
+// Sample reads every process, or only the one with a non-zero pid. With an
+// interval it measures their CPU use over that time. Unit, Container and
+// Command are left for Place and Command.
+func (t *Table) Sample(ctx context.Context, pid int, interval time.Duration) ([]Process, error) {
+	type identity struct {
+		pid   int
+		start int64
+	}
+	spent := map[identity]int64{}
+	began := time.Now()
+	if interval > 0 {
+		before, err := t.scan(ctx, pid)
+		if err != nil {
+			return nil, err
+		}
+		for i := range before {
+			spent[identity{before[i].PID, before[i].stat.startTicks}] = before[i].stat.cpuTicks
+		}
+		select {
+		case <-time.After(time.Until(began.Add(interval))):
+		case <-ctx.Done():
+		}
+	}
+	elapsed := time.Since(began)
+	processes, err := t.scan(ctx, pid)
+	if err == nil {
+		err = complete(ctx, processes)
+	}
+	for i := 0; interval > 0 && i < len(processes); i++ {
+		p := &processes[i]
+		p.CPUPercent = machine.Percent(float64(p.stat.cpuTicks-spent[identity{p.PID, p.stat.startTicks}]), elapsed.Seconds()*ticksPerSecond)
+	}
+	return processes, err
+}
+
+func (t *Table) scan(ctx context.Context, only int) (processes []Process, err error) {
+	pids := []int{only}
+	if only == 0 {
+		if pids, err = t.dir.numbers(); err != nil {
+			return nil, err
+		}
+	}
+	processes = make([]Process, 0, len(pids))
+	for _, pid := range pids {
+		switch p, err := readProcess(t.dir, strconv.Itoa(pid), pid); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err == nil:
+			processes = append(processes, p)
+		case errors.Is(err, fs.ErrPermission):
+			t.Hidden = true
+		case !isGone(err):
+			return nil, err
+		}
+	}
+	return processes, nil
+}
+
+func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
+
+// readProcess reads the process whose folder is name within dir.
+func readProcess(dir *procDir, name string, pid int) (Process, error) {
+	// The folder, unlike the files in it, always belongs to the effective user.
+	var folder unix.Stat_t
+	if err := unix.Fstatat(dir.fd, name, &folder, 0); err != nil {
+		return Process{}, err
+	}
+	line, err := dir.read(name+"/stat", 4096)
+	if err != nil {
+		return Process{}, err
+	}
+	s, err := parseStat(line)
+	return Process{PID: pid, uid: folder.Uid, stat: s}, err
+}
+
+// complete derives the fields that are shown from those that were read.
+func complete(ctx context.Context, processes []Process) error {
+	up, err := machine.SinceBoot()
+	if err != nil {
+		return err
+	}
+	booted := time.Now().Add(-up).UTC()
+	memory := machine.ReadSystem("memory").Memory
+	uids := make([]uint32, len(processes))
+	for i := range processes {
+		uids[i] = processes[i].uid
+	}
+	users := account.Names(ctx, uids)
+	for i := range processes {
+		p, s := &processes[i], &processes[i].stat
+		started := time.Duration(s.startTicks) * (time.Second / ticksPerSecond)
+		p.PPID, p.User, p.Name, p.State, p.Threads, p.Nice = s.ppid, users[p.uid], s.name, s.stateName(), s.threads, s.nice
+		p.CPUSeconds = float64(s.cpuTicks) / ticksPerSecond
+		p.CPUPercent = machine.Percent(p.CPUSeconds, max(up-started, time.Second/ticksPerSecond).Seconds())
+		p.StartedAt = booted.Add(started).Truncate(time.Second)
+		if p.RSS = s.rssPages * int64(os.Getpagesize()); memory != nil {
+			p.MemoryPercent = new(machine.Percent(p.RSS, int64(memory.Total)))
+		}
+	}
+	return nil
+}
+
+// Place fills in the process's unit and container.
+func (t *Table) Place(ctx context.Context, p *Process) {
+	if !p.stat.kernel {
+		text, _ := t.dir.read(strconv.Itoa(p.PID)+"/cgroup", maxCgroup)
+		t.place(ctx, p, parseCgroup(string(text)))
+	}
+}
+
+const maxCgroup = 1 << 16
+
+func (t *Table) place(ctx context.Context, p *Process, at placement) {
+	if p.Unit = at.unit; at.containerID == "" {
+		return
+	}
+	if t.containers == nil {
+		t.containers = containerNames(ctx, t.call)
+	}
+	if p.Container = t.containers[at.containerID]; p.Container == "" {
+		p.Container = at.containerID[:12]
+	}
+}
+
+// maxCommand is how much of a command line a listing searches. More is read
+// than that, so that a secret at the cut is still recognised.
+const maxCommand = 8 << 10
+
+// Command fills in the process's command line, redacted.
+func (t *Table) Command(p *Process) {
+	if !p.stat.kernel {
+		text, _ := t.dir.read(strconv.Itoa(p.PID)+"/cmdline", maxCommand+redact.Context)
+		p.Command = shorten(strings.Join(t.call.Redactor.Argv(splitNul(text)), " "), maxCommand)
+	}
+}
+
+func shorten(s string, most int) string {
+	if len(s) <= most {
+		return s
+	}
+	return strings.ToValidUTF8(s[:most], "") + "…"
+}
