@@ -10,8 +10,10 @@ import (
 	"fleetmcp/tools/files"
 	"fleetmcp/tools/journal"
 	"fleetmcp/tools/machine"
+	"fleetmcp/tools/network"
 	"fleetmcp/tools/packages"
 	"fleetmcp/tools/process"
+	"fleetmcp/tools/storage"
 	"fleetmcp/tools/systemd"
 	"fleetmcp/tools/tool"
 )
@@ -27,5 +29,7 @@ func Host() tool.Catalogue {
 		machine.Tools(),
 		process.Tools(),
 		packages.Tools(),
+		storage.Tools(),
+		network.Tools(),
 	)
 }
