@@ -7,6 +7,7 @@ import (
 
 	"fleetmcp/tools/command"
 	"fleetmcp/tools/cron"
+	"fleetmcp/tools/docker"
 	"fleetmcp/tools/files"
 	"fleetmcp/tools/journal"
 	"fleetmcp/tools/machine"
@@ -31,5 +32,6 @@ func Host() tool.Catalogue {
 		packages.Tools(),
 		storage.Tools(),
 		network.Tools(),
+		docker.Tools(),
 	)
 }
