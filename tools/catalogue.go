@@ -7,6 +7,7 @@ import (
 
 	"fleetmcp/tools/command"
 	"fleetmcp/tools/cron"
+	"fleetmcp/tools/diagnose"
 	"fleetmcp/tools/docker"
 	"fleetmcp/tools/files"
 	"fleetmcp/tools/journal"
@@ -33,5 +34,6 @@ func Host() tool.Catalogue {
 		storage.Tools(),
 		network.Tools(),
 		docker.Tools(),
+		diagnose.Tools(),
 	)
 }

@@ -3,6 +3,7 @@ package process
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
@@ -206,4 +207,31 @@ func shorten(s string, most int) string {
 		return s
 	}
 	return strings.ToValidUTF8(s[:most], "") + "…"
+}
+
+// Demand returns how long the threads of p have run or queued to run, in all.
+// Where the kernel does not count queueing it is their CPU time alone, and for
+// a process that has ended it is 0.
+func (t *Table) Demand(p *Process) (demand time.Duration) {
+	name := strconv.Itoa(p.PID)
+	now, err := readProcess(t.dir, name, p.PID)
+	if err != nil || now.stat.startTicks != p.stat.startTicks {
+		return 0
+	}
+	// Threads that have ended are counted in the process's CPU time, but have no schedstat.
+	demand = time.Duration(now.stat.cpuTicks) * (time.Second / ticksPerSecond)
+	tasks, err := t.dir.sub(name + "/task")
+	if err != nil {
+		return demand
+	}
+	defer tasks.close()
+	threads, _ := tasks.numbers()
+	for _, thread := range threads {
+		var ran, queued time.Duration
+		text, _ := tasks.read(strconv.Itoa(thread)+"/schedstat", 256)
+		if _, err := fmt.Sscan(string(text), &ran, &queued); err == nil {
+			demand += queued
+		}
+	}
+	return demand
 }

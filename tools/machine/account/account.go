@@ -45,29 +45,62 @@ const lookupPatience = 2 * time.Second
 
 // Names maps each of uids to its account's name, or to its number where no
 // name is found. All that /etc/passwd lacks are asked for at once.
-func Names(ctx context.Context, uids []uint32) map[uint32]string {
+func Names(ctx context.Context, uids []uint32) map[uint32]string { return names(ctx, "passwd", uids) }
+
+// GroupNames is Names for groups.
+func GroupNames(ctx context.Context, gids []uint32) map[uint32]string {
+	return names(ctx, "group", gids)
+}
+
+func names(ctx context.Context, database string, ids []uint32) map[uint32]string {
+	if len(ids) == 0 {
+		return nil
+	}
 	names := make(map[uint32]string)
-	learn := func(passwd string) {
-		for _, u := range slices.Backward(parseUsers(passwd)) { // the first entry of an ID wins
-			names[u.UID] = u.Name
+	learn := func(text string) {
+		for _, line := range slices.Backward(strings.Split(text, "\n")) { // the first entry of an ID wins
+			if f, id, ok := splitEntry(line, 4); ok {
+				names[id] = f[0]
+			}
 		}
 	}
-	local, _ := os.ReadFile("/etc/passwd")
+	local, _ := os.ReadFile("/etc/" + database)
 	learn(string(local))
 	var unknown []string
-	for _, uid := range uids {
-		if _, ok := names[uid]; !ok {
-			names[uid] = strconv.FormatUint(uint64(uid), 10)
-			unknown = append(unknown, names[uid])
+	for _, id := range ids {
+		if _, ok := names[id]; !ok {
+			names[id] = strconv.FormatUint(uint64(id), 10)
+			unknown = append(unknown, names[id])
 		}
 	}
-	if len(unknown) > 0 && !onlyFiles("passwd") {
+	if len(unknown) > 0 && !onlyFiles(database) {
 		ctx, cancel := context.WithTimeout(ctx, lookupPatience)
 		defer cancel()
-		found, _ := getent(ctx, append([]string{"passwd"}, unknown...)...) // fails if any is missing
+		found, _ := getent(ctx, append([]string{database}, unknown...)...) // fails if any is missing
 		learn(found)
 	}
 	return names
+}
+
+// UserID returns the ID of the named account, also where its directory cannot be listed.
+func UserID(ctx context.Context, name string) (uint32, bool) { return lookup(ctx, "passwd", name) }
+
+// GroupID is UserID for groups.
+func GroupID(ctx context.Context, name string) (uint32, bool) { return lookup(ctx, "group", name) }
+
+func lookup(ctx context.Context, database, name string) (uint32, bool) {
+	local, _ := os.ReadFile("/etc/" + database)
+	for line := range strings.Lines(string(local)) {
+		if f, id, ok := splitEntry(line, 4); ok && f[0] == name {
+			return id, true
+		}
+	}
+	if onlyFiles(database) || name == "" || name[0] == '-' {
+		return 0, false
+	}
+	found, _ := getent(ctx, database, name)
+	_, id, ok := splitEntry(found, 4)
+	return id, ok
 }
 
 func enumerate(ctx context.Context, database string) (string, error) {
