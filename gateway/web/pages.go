@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"net/http"
+	"net/url"
 
 	"github.com/go-json-experiment/json"
 
@@ -98,15 +99,15 @@ func (s *Server) managerStates(r *http.Request, caller mcphttp.Caller, scope str
 	}
 	args := map[string]string{"scope": scope, "summary": "true", "limit": "1"}
 	// A misspelt parameter must not pass for a check of the default host.
-	for name, values := range r.URL.Query() {
-		if name != "host" && name != "run_as" || len(values) > 1 {
-			return nil, tool.Invalid("invalid_query", "give host, and perhaps run_as, once each; write & in a selector as %%26")
-		}
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	valid := err == nil
+	for name, values := range query {
+		valid = valid && (name == "host" || name == "run_as") && len(values) == 1
 		args[name] = values[0]
 	}
 	encoded, err := json.Marshal(args)
-	if err != nil {
-		return nil, tool.Invalid("invalid_query", "the query is not UTF-8")
+	if err != nil || !valid {
+		return nil, tool.Invalid("invalid_query", "give host, and perhaps run_as, once each; write & in a selector as %%26")
 	}
 	out, err := s.opts.Backend.Call(r.Context(), &tool.Request{User: caller.User, Tool: t, Args: encoded, Unmerged: true})
 	if err != nil {
