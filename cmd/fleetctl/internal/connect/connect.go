@@ -51,11 +51,11 @@ func Open(ctx context.Context, s Settings, person Person, diagnostics io.Writer)
 		if err != nil {
 			return nil, err
 		}
-		web, err := client.OverHTTP(s.Gateway, token, s.TLSPin)
+		web, err := client.OverHTTP(s.Endpoint(), token, s.TLSPin)
 		return &Session{Client: web}, err
 	}
 	if command, ok := s.Command(); ok {
-		server, err := start(shell(command), diagnostics)
+		server, err := start(command, diagnostics)
 		if err != nil {
 			return nil, err
 		}

@@ -68,8 +68,19 @@ func (s Settings) IsURL() bool {
 	return found && (scheme == "https" || scheme == "http")
 }
 
-// Command returns the COMMAND of a gateway given as exec:COMMAND.
-func (s Settings) Command() (string, bool) { return strings.CutPrefix(s.Gateway, "exec:") }
+// Endpoint is the URL of a gateway that is reached over HTTP, with /mcp added if it has no path.
+func (s Settings) Endpoint() string {
+	if bare := strings.TrimSuffix(s.Gateway, "/"); strings.Count(bare, "/") == len("//") {
+		return bare + "/mcp"
+	}
+	return s.Gateway
+}
+
+// Command returns the program and arguments that run a gateway given as exec:COMMAND.
+func (s Settings) Command() ([]string, bool) {
+	command, ok := strings.CutPrefix(s.Gateway, "exec:")
+	return shell(command), ok
+}
 
 func (s Settings) token() (string, error) {
 	token := os.Getenv("FLEET_TOKEN")

@@ -1,0 +1,45 @@
+package main
+
+import "github.com/spf13/cobra"
+
+// The headings of fleetctl's help, as a command's GroupID.
+const (
+	groupLook   = "look"
+	groupChange = "change"
+	groupManage = "manage"
+	groupSelf   = "self"
+)
+
+// builtins are the commands that do not come from the server's catalogue.
+//
+// To add one, write a method that returns it and list it here. It runs with no
+// connection; [app.connect] opens one, and [app.call] and [app.show] run a
+// tool. Return [wrongCall] for an error in the command line.
+func (a *app) builtins() []*cobra.Command {
+	return []*cobra.Command{
+		a.pingCommand(),
+		a.explainCommand(),
+		a.resourceCommand(),
+		a.contextCommand(),
+		a.mcpConfigCommand(),
+	}
+}
+
+// exactly and atMost check the number of a command's words.
+func exactly(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, words []string) error {
+		if len(words) < n {
+			return wrongCall("a word is missing: %s", usageLine(cmd))
+		}
+		return atMost(n)(cmd, words)
+	}
+}
+
+func atMost(n int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, words []string) error {
+		if len(words) > n {
+			return wrongCall("unexpected word %q\nusage: %s", words[n], usageLine(cmd))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,199 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"fleetmcp/cmd/fleetctl/internal/console"
+	"fleetmcp/tools/redact"
+	"fleetmcp/tools/tool"
+)
+
+// An editable is a kind of text on a host that can be opened in an editor.
+type editable struct {
+	use, short string
+	reader     string // the tool that returns it
+	// write gives the tool and arguments that turn before into after.
+	write func(before, after string) (string, arguments)
+}
+
+func (a *app) editCommand() *cobra.Command {
+	cmd := group("edit", "Change a file or a crontab in your editor")
+	cmd.GroupID = groupChange
+	cmd.AddCommand(
+		a.editorCommand(editable{"file PATH", "Edit a file in your editor", "read_file", writeFileEdit}),
+		a.editorCommand(editable{"crontab", "Edit an account's crontab in your editor", "list_crontabs",
+			func(_, after string) (string, arguments) { return "set_crontab", arguments{"content": after} }}),
+	)
+	return cmd
+}
+
+func (a *app) editorCommand(e editable) *cobra.Command {
+	completer := &toolCommand{app: a, tool: &tool.Description{Name: "edit", Effect: tool.Change}}
+	hosts, takesPath := &completer.hosts, strings.HasSuffix(e.use, "PATH")
+	cmd := &cobra.Command{
+		Use: e.use, Short: e.short, Args: exactly(strings.Count(e.use, " ")),
+		Long: e.short + " ($VISUAL, else $EDITOR), and stores it only if nobody has changed it meanwhile. " +
+			"Several hosts must all have the same text. If storing fails, your version is kept in a local file.",
+		RunE: func(cmd *cobra.Command, words []string) error {
+			where := arguments{}
+			if takesPath {
+				where[pathArgument] = words[0]
+			}
+			if err := hosts.apply(completer.tool, where); err != nil {
+				return err
+			}
+			return a.edit(cmd.Context(), e, where, hosts.unmerged())
+		},
+	}
+	if takesPath {
+		cmd.ValidArgsFunction = func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+			return completer.completePath(cmd.Context(), typed)
+		}
+	}
+	hosts.add(a, cmd, completer.tool)
+	return cmd
+}
+
+// An original is a text as a host has it.
+type original struct {
+	Content   *string `json:"content"` // of a file
+	Text      *string `json:"text"`    // of a crontab
+	SHA256    string  `json:"sha256"`
+	Truncated bool    `json:"truncated"`
+}
+
+func (a *app) edit(ctx context.Context, e editable, where arguments, unmerged bool) error {
+	before, sha256, err := a.readOriginal(ctx, e.reader, where)
+	if err != nil {
+		return err
+	}
+	name, _ := where[pathArgument].(string)
+	draft, err := writeDraft(cmp.Or(name, "crontab"), before)
+	if err != nil {
+		return err
+	}
+	editorErr := runEditor(draft)
+	after, err := readText(draft)
+	switch {
+	case err == nil && after == before:
+		if editorErr == nil {
+			a.Err.Say(console.Dim, "no change")
+		}
+		return errors.Join(editorErr, os.RemoveAll(filepath.Dir(draft)))
+	case err == nil && editorErr == nil:
+		writer, args := e.write(before, after)
+		maps.Copy(args, where)
+		args["if_match"] = sha256
+		if err = a.store(ctx, writer, request{args: args, unmerged: unmerged}); err == nil {
+			return os.RemoveAll(filepath.Dir(draft))
+		}
+	}
+	status, reported := errors.AsType[exitStatus](err)
+	if !reported {
+		status = a.report(cmp.Or(editorErr, err))
+	}
+	a.Err.Say(console.Yellow, "your version is kept in %s", draft)
+	return status
+}
+
+func (a *app) store(ctx context.Context, writer string, r request) (err error) {
+	if r.tool, err = a.describe(ctx, writer); err != nil {
+		return err
+	}
+	return a.run(ctx, r)
+}
+
+// readOriginal returns the text that every chosen host has, and its hash.
+func (a *app) readOriginal(ctx context.Context, reader string, where arguments) (text, sha256 string, err error) {
+	d, err := a.describe(ctx, reader)
+	if err != nil {
+		return "", "", err
+	}
+	reply, err := a.call(ctx, request{tool: d, args: where, unmerged: true})
+	if err != nil {
+		return "", "", err
+	}
+	if reply.failed && reply.fleet != nil {
+		a.printer().Failures(reply.fleet)
+		return "", "", errors.New("not every host could be read, so nothing is edited")
+	}
+	var copies []original
+	if err := decodeEach(reply, &copies); err != nil {
+		return "", "", err
+	}
+	first := copies[0]
+	content := cmp.Or(first.Content, first.Text)
+	switch {
+	case content == nil || first.SHA256 == "" || first.Content != nil && first.Truncated:
+		return "", "", errors.New("it cannot be read whole as text, so it cannot be edited here; `fleetctl tool edit_file` changes lines of a large file")
+	case slices.ContainsFunc(copies, func(other original) bool { return other.SHA256 != first.SHA256 }):
+		return "", "", errors.New("the hosts do not all have the same text; see how with `fleetctl get`, and edit each kind by itself")
+	}
+	return *content, first.SHA256, nil
+}
+
+// writeDraft puts the text in a private folder, under a name that tells the editor its syntax.
+func writeDraft(name, text string) (string, error) {
+	dir, err := os.MkdirTemp("", "fleetctl-edit-")
+	if err != nil {
+		return "", err
+	}
+	draft := filepath.Join(dir, strings.Map(func(r rune) rune {
+		if !plainRune(r) || r == ':' || r == '%' {
+			return '_'
+		}
+		return r
+	}, path.Base(name)))
+	return draft, os.WriteFile(draft, []byte(text), 0o600)
+}
+
+func runEditor(file string) error {
+	editor := cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"))
+	argv := []string{"/bin/sh", "-c", cmp.Or(editor, "vi") + ` "$1"`, "editor", file}
+	if runtime.GOOS == "windows" {
+		argv = slices.Concat([]string{"cmd", "/C"}, strings.Fields(cmp.Or(editor, "notepad")), []string{file})
+	}
+	cmd := exec.Command(argv[0], argv[1:]...) //nolint:noctx // killing an editor would lose what is typed in it
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("the editor failed (%w), so nothing is stored", err)
+	}
+	return nil
+}
+
+// writeFileEdit sends only the lines from the first change to the last, so that
+// lines with hidden secrets around them stay as they are on the host.
+func writeFileEdit(before, after string) (string, arguments) {
+	if before == "" {
+		return "write_file", arguments{"content": after}
+	}
+	old, next := slices.Collect(strings.Lines(before)), slices.Collect(strings.Lines(after))
+	head, tail := 0, 0
+	for head < min(len(old), len(next)) && old[head] == next[head] {
+		head++
+	}
+	for head+tail < min(len(old), len(next)) && old[len(old)-1-tail] == next[len(next)-1-tail] {
+		tail++
+	}
+	if head+tail == len(old) { // lines were only added, and a range needs one to replace
+		if head > 0 && (tail == 0 || !redact.HasPlaceholder(old[head-1])) {
+			head--
+		} else {
+			tail--
+		}
+	}
+	return "edit_file", arguments{"start_line": head + 1, "end_line": len(old) - tail, "new": strings.Join(next[head:len(next)-tail], "")}
+}

@@ -1,0 +1,184 @@
+package render
+
+import (
+	"slices"
+	"strings"
+
+	"fleetmcp/cmd/fleetctl/internal/console"
+	"fleetmcp/tools/tool"
+)
+
+const (
+	gap = "  "
+	// narrowest is the least that a column of text is cut to.
+	narrowest = 16
+	// narrowestProse is the least that the last column is wrapped to.
+	narrowestProse = 32
+)
+
+type column struct {
+	field tool.Field
+	title string
+	cells []string
+	width int
+}
+
+// The members that merging adds to a row.
+const (
+	hostsField     = "hosts"
+	missingField   = "missing_on"
+	unmatchedField = "unmatched_on"
+)
+
+func (c *column) numeric() bool { return c.field.Type == tool.Integer || c.field.Type == tool.Number }
+
+// prose columns are what the user came to read, so they wrap and are never cut.
+func (c *column) prose() bool {
+	return c.field.Merge == tool.RoleText || slices.Contains([]string{"message", "pattern", "text", "line", "description", "doc"}, c.field.Name)
+}
+
+// columns lays out the fields that the format shows and that some row has.
+func (p *Printer) columns(rows []value, fields tool.Fields) []*column {
+	shown := tool.Fields{{Name: hostsField}}
+	for _, f := range fields {
+		if f.Name != hostsField && (f.Table == "" || f.Table == "wide" && p.Format == Wide || p.AllColumns) {
+			shown = append(shown, f)
+		}
+	}
+	if len(fields) == 0 {
+		shown = append(shown, undeclared(rows)...)
+	}
+	var columns []*column
+	for _, f := range append(shown, tool.Field{Name: missingField}, tool.Field{Name: unmatchedField}) {
+		if !slices.ContainsFunc(rows, func(row value) bool { return !row.get(f.Name).empty() }) {
+			continue
+		}
+		c := &column{field: f, title: strings.ToUpper(label(f))}
+		c.width = console.Width(c.title)
+		for _, row := range rows {
+			cell := p.cell(row.get(f.Name), f)
+			c.cells, c.width = append(c.cells, cell), max(c.width, console.Width(cell))
+		}
+		columns = append(columns, c)
+	}
+	return columns
+}
+
+// undeclared finds the fields of rows that nothing describes.
+func undeclared(rows []value) (fields tool.Fields) {
+	seen := map[string]bool{hostsField: true, missingField: true, unmatchedField: true}
+	for _, row := range rows {
+		for _, name := range row.names {
+			if !seen[name] {
+				seen[name], fields = true, append(fields, tool.Field{Name: name})
+			}
+		}
+	}
+	return fields
+}
+
+// fit narrows the widest columns of text until the table fits, and leaves
+// columns out, from the right, if that is not enough. It reports whether anything is lost.
+func fit(columns []*column, room int) (_ []*column, lossy bool) {
+	least := func(c *column) int {
+		switch {
+		case c.numeric() || c.field.Type == tool.Time:
+			return c.width
+		case c.prose() || c.field.Merge == tool.RoleKey:
+			return min(c.width, narrowestProse)
+		}
+		return min(c.width, max(narrowest, console.Width(c.title)))
+	}
+	excess := func(width func(*column) int) int {
+		total := len(gap) * (len(columns) - 1)
+		for _, c := range columns {
+			total += width(c)
+		}
+		return total - room
+	}
+	for i := len(columns) - 1; i > 1 && excess(least) > 0; i-- {
+		if c := columns[i]; !c.prose() && c.field.Name != missingField && c.field.Merge != tool.RoleKey {
+			columns, lossy = slices.Delete(columns, i, i+1), true
+		}
+	}
+	for _, c := range columns {
+		c.width = min(c.width, room)
+	}
+	for over := excess(func(c *column) int { return c.width }); over > 0; over-- {
+		roomiest := slices.MaxFunc(columns, func(a, b *column) int { return (a.width - least(a)) - (b.width - least(b)) })
+		if roomiest.width == least(roomiest) {
+			roomiest = slices.MaxFunc(columns, func(a, b *column) int { return a.width - b.width })
+		}
+		roomiest.width = max(2, roomiest.width-1)
+	}
+	return columns, lossy
+}
+
+// table writes rows, fitted to the terminal unless the format is wide.
+func (p *Printer) table(rows []value, fields tool.Fields, indent string) {
+	columns := p.columns(rows, fields)
+	if len(columns) == 0 {
+		return
+	}
+	if p.Out.Width > 0 && p.Format != Wide {
+		var lossy bool
+		columns, lossy = fit(columns, p.Out.Width-len(indent))
+		p.narrowed = p.narrowed || lossy
+	}
+	cells := make([][]string, len(columns))
+	for i, c := range columns {
+		cells[i] = []string{console.Shorten(c.title, c.width)}
+	}
+	p.row(columns, cells, indent, func(int) console.Style { return console.Bold })
+	for r := range rows {
+		for i, c := range columns {
+			cells[i] = p.linesOf(c, c.cells[r])
+		}
+		p.row(columns, cells, indent, func(i int) console.Style { return columns[i].style(r) })
+	}
+}
+
+func (p *Printer) linesOf(c *column, cell string) []string {
+	switch {
+	case console.Width(cell) <= c.width:
+		return []string{cell}
+	case c.prose():
+		return console.Wrap(cell, c.width)
+	}
+	p.narrowed = true
+	return []string{console.Shorten(cell, c.width)}
+}
+
+func (c *column) style(row int) console.Style {
+	switch {
+	case c.cells[row] == unknown:
+		return console.Dim
+	case c.field.Name == hostsField:
+		return console.Cyan
+	case c.field.Name == missingField || c.field.Name == unmatchedField:
+		return console.Yellow
+	}
+	return styleOf(c.field, c.cells[row])
+}
+
+// row writes one row, which takes as many lines as its tallest cell.
+func (p *Printer) row(columns []*column, cells [][]string, indent string, style func(column int) console.Style) {
+	for n := range len(slices.MaxFunc(cells, func(a, b []string) int { return len(a) - len(b) })) {
+		line, owed := indent, 0 // spaces are owed until text follows, so no line ends in them
+		for i, c := range columns {
+			text := ""
+			if n < len(cells[i]) {
+				text = cells[i][n]
+			}
+			spare := c.width - console.Width(text)
+			if c.numeric() {
+				owed, spare = owed+spare, 0
+			}
+			if text != "" {
+				line, owed = line+strings.Repeat(" ", owed)+p.Out.Paint(style(i), text), 0
+			}
+			owed += spare + len(gap)
+		}
+		p.line(line)
+	}
+}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"fleetmcp/tools/tool"
+)
+
+const (
+	verbGet      = "get"
+	verbDescribe = "describe"
+	verbTool     = "tool"
+	// groupAnnotation marks a command that only holds others.
+	groupAnnotation = "group"
+)
+
+// addVerbs makes commands of the catalogue.
+func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
+	byName := group(verbTool, "Call any tool by its MCP name")
+	byName.Example = "fleetctl tool read_file --path /etc/hosts -H web-1"
+	get, describe := group(verbGet, "List or read something on every host, merged"), group(verbDescribe, "Show everything about one thing")
+	get.GroupID, describe.GroupID, byName.GroupID = groupLook, groupLook, groupSelf
+	get.AddCommand(a.mcpAPICommand())
+	root.AddCommand(get, describe, byName, a.editCommand(), a.manualCommand())
+
+	var reads []*toolCommand
+	for i := range tools {
+		d := &tools[i]
+		a.place(root, &toolCommand{tool: d, pattern: parsePattern(verbTool+" "+d.Name, d.Args)})
+		for _, text := range commandsOf(d) {
+			c := &toolCommand{tool: d, pattern: parsePattern(text, d.Args)}
+			if a.place(root, c) && c.words[0] == verbGet {
+				reads = append(reads, c)
+			}
+		}
+	}
+	// What can be got can be described, unless a tool of its own does that.
+	for _, c := range reads {
+		p := c.pattern
+		p.words = append([]string{verbDescribe}, p.words[1:]...)
+		if twin := subcommand(describe, otherNumber(p.words[1])); twin == nil {
+			a.place(root, &toolCommand{tool: c.tool, pattern: p})
+		}
+	}
+	for _, verb := range root.Commands() {
+		if verb != byName {
+			addOtherNumbers(verb)
+		}
+	}
+}
+
+// commandsOf adds the one command that fleetctl names by itself.
+func commandsOf(d *tool.Description) []string {
+	if d.Name == "list_hosts" {
+		return append([]string{"inventory [HOST]"}, d.Commands...)
+	}
+	return d.Commands
+}
+
+// place puts a tool's command at its words, unless they are taken.
+func (a *app) place(root *cobra.Command, c *toolCommand) bool {
+	if len(c.words) == 0 {
+		return false
+	}
+	cmd := root
+	for _, word := range c.words {
+		cmd = ensureGroup(cmd, word, c.tool)
+	}
+	if !isGroup(cmd) {
+		return false
+	}
+	delete(cmd.Annotations, groupAnnotation)
+	c.app = a
+	c.attach(cmd)
+	return true
+}
+
+// ensureGroup returns the subcommand of that name, made for the tool if there is none.
+func ensureGroup(parent *cobra.Command, name string, d *tool.Description) *cobra.Command {
+	if cmd := subcommand(parent, name); cmd != nil {
+		return cmd
+	}
+	cmd := group(name, "")
+	switch {
+	case parent.HasParent():
+	case !d.Effect.Changes():
+		cmd.GroupID = groupLook
+	case d.Fleet:
+		cmd.GroupID = groupManage
+	default:
+		cmd.GroupID = groupChange
+	}
+	parent.AddCommand(cmd)
+	return cmd
+}
+
+// addOtherNumbers lets each noun be singular or plural, where the other is not a command itself.
+func addOtherNumbers(parent *cobra.Command) {
+	for _, noun := range parent.Commands() {
+		if other := otherNumber(noun.Name()); subcommand(parent, other) == nil {
+			noun.Aliases = append(noun.Aliases, other)
+		}
+		addOtherNumbers(noun)
+	}
+}
+
+// group makes a command that only holds others.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Short: short, Annotations: map[string]string{groupAnnotation: ""}, Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, words []string) error {
+			switch {
+			case len(words) > 0:
+				return unknownWord(cmd, words[0])
+			case cmd.HasParent():
+				return wrongCall("%s needs one of: %s", cmd.Name(), strings.Join(subcommandNames(cmd), ", "))
+			}
+			return cmd.Help()
+		},
+	}
+}
+
+func isGroup(cmd *cobra.Command) bool {
+	_, ok := cmd.Annotations[groupAnnotation]
+	return ok
+}
+
+func unknownWord(parent *cobra.Command, word string) error {
+	hint := tool.Suggest(word, subcommandNames(parent))
+	if hint == "" {
+		hint = "; see " + parent.CommandPath() + " --help"
+	}
+	return wrongCall("%s has no command %q%s", parent.CommandPath(), word, hint)
+}
+
+func subcommand(parent *cobra.Command, name string) *cobra.Command {
+	subs := parent.Commands()
+	if i := slices.IndexFunc(subs, func(sub *cobra.Command) bool { return sub.Name() == name }); i >= 0 {
+		return subs[i]
+	}
+	return nil
+}
+
+func subcommandNames(parent *cobra.Command) []string {
+	var names []string
+	for _, sub := range parent.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	return names
+}
