@@ -85,6 +85,11 @@ type Spec[A, R any] struct {
 	// Fleet marks a tool of the fleet itself. It takes no host and run_as but
 	// those that it declares, and the daemon that is called supplies its body.
 	Fleet bool
+	// Follows names the tools whose work this one looks after, as list_jobs does
+	// for run_command. A grant of one of them covers this tool, with no approval
+	// and on any number of hosts, so it must touch only its caller's own work.
+	// After an error whose code ends in _not_found, the next account is tried.
+	Follows []string
 	// NewConnection makes the gateway prove that the host can still be reached.
 	NewConnection bool
 	// Run does the work. It must check what it really uses against call.Limits
@@ -98,6 +103,7 @@ type Tool struct {
 	Effect        Effect
 	Limit         Kind
 	Fleet         bool
+	Follows       []string
 	NewConnection bool
 
 	// Reflection waits for first use, which keeps an idle agent small.
@@ -110,8 +116,8 @@ type Tool struct {
 // Define turns a declaration into a tool.
 func Define[A, R any](s Spec[A, R]) *Tool {
 	t := &Tool{
-		Name: s.Name, Effect: s.Effect, Limit: s.Limit, Fleet: s.Fleet, NewConnection: s.NewConnection,
-		args: reflect.TypeFor[A](),
+		Name: s.Name, Effect: s.Effect, Limit: s.Limit, Fleet: s.Fleet,
+		Follows: s.Follows, NewConnection: s.NewConnection, args: reflect.TypeFor[A](),
 	}
 	t.describe = sync.OnceValue(func() *Description {
 		return &Description{

@@ -228,6 +228,8 @@ func (f *Field) Scalar(value jsontext.Value) Scalar {
 		s = Scalar{known: true}
 	)
 	switch kind := value.Kind(); {
+	case value == nil && f.blankWhenAbsent:
+		return s
 	case kind == 't', kind == 'f':
 		return boolScalar(kind == 't')
 	case kind == '0' && json.Unmarshal(value, &s.number) == nil:
@@ -243,9 +245,6 @@ func (f *Field) Scalar(value jsontext.Value) Scalar {
 // MatchJSON reports whether the field's value, in JSON, meets the condition.
 // An absent value is nil.
 func (c Condition) MatchJSON(value jsontext.Value) bool {
-	if value == nil && c.Field.blankWhenAbsent {
-		return c.holds(Scalar{known: true})
-	}
 	elements := []jsontext.Value{value}
 	if value.Kind() == '[' && json.Unmarshal(value, &elements) != nil {
 		return false
