@@ -162,8 +162,9 @@ func (t Target) offered() string {
 }
 
 // KeepAlive asks for a sign of life every interval and closes the connection
-// when one takes longer than patience. It returns once the connection has ended.
-func (c *Conn) KeepAlive(interval, patience time.Duration) {
+// when one takes longer than patience. It returns once the connection has
+// ended, and serves either end of one.
+func KeepAlive(c ssh.Conn, interval, patience time.Duration) {
 	ended := make(chan struct{})
 	go func() {
 		_ = c.Wait()

@@ -59,8 +59,8 @@ func TestContextBoundsASilentServer(t *testing.T) {
 func TestKeepAliveClosesOnlyADeadConnection(t *testing.T) {
 	key := newKey()
 	live := connect(t, pinning(serve(t, serverConfig(key)), key))
-	go live.KeepAlive(time.Millisecond, time.Minute)
-	connect(t, pinning(serveDeaf(t, key), key)).KeepAlive(time.Millisecond, 50*time.Millisecond) // returns once closed
+	go KeepAlive(live, time.Millisecond, time.Minute)
+	KeepAlive(connect(t, pinning(serveDeaf(t, key), key)), time.Millisecond, 50*time.Millisecond) // returns once closed
 	if _, err := Subsystem(t.Context(), live, "echo"); err != nil {
 		t.Errorf("the live connection: %v", err)
 	}

@@ -31,7 +31,7 @@ func (s *Server) serveChannel(_ *gliderssh.Server, conn *ssh.ServerConn, offer s
 	peer := conn.Permissions.ExtraData[peerKey{}].(*Peer)
 	peer.opened.Do(func() {
 		peer.Conn = conn
-		go (&dial.Conn{Client: &ssh.Client{Conn: conn}}).KeepAlive(keepAliveInterval, keepAlivePatience)
+		go dial.KeepAlive(conn, keepAliveInterval, keepAlivePatience)
 	})
 	defer peer.channels.Add(-1)
 	if peer.channels.Add(1) > maxChannels {

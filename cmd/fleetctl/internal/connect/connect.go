@@ -93,7 +93,7 @@ func (l *login) open(ctx context.Context, diagnostics io.Writer) (*Session, erro
 		_ = conn.Close()
 		return nil, l.advise(err)
 	}
-	go conn.KeepAlive(keepAliveInterval, keepAlivePatience)
+	go dial.KeepAlive(conn, keepAliveInterval, keepAlivePatience)
 	return &Session{Client: mcp, SSH: conn}, nil
 }
 
