@@ -103,7 +103,7 @@ func (l *login) dial(ctx context.Context, diagnostics io.Writer) (*dial.Conn, er
 		return nil, err
 	}
 	target := dial.Target{
-		Address: l.config.address(), User: l.config.user, Signers: signers,
+		Address: l.config.address(), User: l.config.User, Signers: signers,
 		HostKeys: dial.HostKeys{
 			KnownHosts: append(l.config.userKnownHosts, l.config.globalKnownHosts...),
 			Alias:      l.config.hostKeyAlias,
@@ -177,8 +177,8 @@ func (l *login) advise(err error) error {
 		advice = append(advice, fmt.Sprintf("if that is its key, add this line to %s:\n%s %s",
 			l.config.userKnownHosts[0], refusal.Host, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(refusal.Key)))))
 	}
-	if l.config.port == "22" {
-		advice = append(advice, fmt.Sprintf("port 22 was used, as ssh would; a gateway listens on 2200 by default: try --gateway %s:2200", l.config.name))
+	if l.config.Port == "22" {
+		advice = append(advice, fmt.Sprintf("port 22 was used, as ssh would; a gateway listens on 2200 by default: try --gateway %s:2200", l.config.Name))
 	}
 	if len(advice) == 0 {
 		return err

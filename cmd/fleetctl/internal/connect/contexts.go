@@ -9,6 +9,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"fleetmcp/inventory/sshconfig"
 	"fleetmcp/inventory/tomlfile"
 )
 
@@ -56,7 +57,7 @@ func (s Settings) absolute() (_ Settings, err error) {
 		if *path == "" || *path == "none" { // ssh -F none reads no file
 			continue
 		}
-		if *path, err = filepath.Abs(expandHome(*path)); err != nil {
+		if *path, err = filepath.Abs(sshconfig.ExpandHome(*path)); err != nil {
 			return s, err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"fleetmcp/inventory/sshconfig"
 )
 
 // ErrNoGateway means that no flag, variable or context names a server.
@@ -85,7 +87,7 @@ func (s Settings) Command() ([]string, bool) {
 func (s Settings) token() (string, error) {
 	token := os.Getenv("FLEET_TOKEN")
 	if s.TokenFile != "" {
-		content, err := os.ReadFile(expandHome(s.TokenFile))
+		content, err := os.ReadFile(sshconfig.ExpandHome(s.TokenFile))
 		if err != nil {
 			return "", fmt.Errorf("cannot read the token: %w", err)
 		}
@@ -98,12 +100,4 @@ func (s Settings) token() (string, error) {
 		return words[0], nil
 	}
 	return "", fmt.Errorf("%s must hold the token and nothing else", cmp.Or(s.TokenFile, "FLEET_TOKEN"))
-}
-
-func expandHome(path string) string {
-	rest, ok := strings.CutPrefix(path, "~/")
-	if home, err := os.UserHomeDir(); ok && err == nil {
-		return home + string(os.PathSeparator) + rest
-	}
-	return path
 }
