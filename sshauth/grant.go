@@ -60,7 +60,7 @@ func (a Approval) Stricter(other Approval) Approval {
 func Unlimited(tools ...string) *Grant {
 	all, _ := inventory.ParseSelector("all")
 	g := &Grant{Hosts: all, Tools: tools, Limit: tool.Everything()}
-	g.Destinations = []string{"*", "0.0.0.0/0", "::/0"}
+	g.Destinations = []string{"**"}
 	return g
 }
 
@@ -151,6 +151,16 @@ func (g *Grant) check(tools tool.Catalogue) error {
 	for _, pattern := range slices.Concat(g.RunAs, g.Units, g.Containers, g.Sysctls) {
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
 			return fmt.Errorf("%q is not a name or a glob", pattern)
+		}
+	}
+	for _, t := range tools {
+		if t.CheckLimit == nil {
+			continue
+		}
+		for _, entry := range g.List(t.Limit) {
+			if err := t.CheckLimit(entry); err != nil {
+				return err
+			}
 		}
 	}
 	for _, argv := range g.Commands {

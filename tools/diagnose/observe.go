@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -203,7 +204,8 @@ func (o *observation) sampleProcesses(ctx context.Context, call *tool.Call, inte
 		o.largest = append(o.largest, name(p))
 	}
 
-	all = slices.DeleteFunc(all, func(p process.Process) bool { return p.CPUPercent == 0 })
+	// This process is busy only because it looks.
+	all = slices.DeleteFunc(all, func(p process.Process) bool { return p.CPUPercent == 0 || p.PID == os.Getpid() })
 	slices.SortStableFunc(all, func(a, b process.Process) int { return cmp.Compare(b.CPUPercent, a.CPUPercent) })
 	all = all[:min(watched, len(all))]
 	before, began := make([]time.Duration, len(all)), time.Now()
@@ -256,7 +258,12 @@ func readTables() []kernelTable {
 		n, _ := strconv.ParseInt(first, 10, 64)
 		return n
 	}
+	_, tasks, _ := strings.Cut(machine.Attribute("/proc/loadavg"), "/") // "0.1 0.2 0.3 RUNNING/ALL LAST_PID"
+	tasks, _, _ = strings.Cut(tasks, " ")
+	threads, _ := strconv.ParseInt(tasks, 10, 64)
 	return slices.DeleteFunc([]kernelTable{
+		{"process IDs", "kernel.pid_max", threads, number("kernel/pid_max")},
+		{"threads", "kernel.threads-max", threads, number("kernel/threads-max")},
 		{"open files", "fs.file-max", number("fs/file-nr"), number("fs/file-max")},
 		{"tracked connections", "net.netfilter.nf_conntrack_max", number("net/netfilter/nf_conntrack_count"), number("net/netfilter/nf_conntrack_max")},
 	}, func(t kernelTable) bool { return t.size == 0 })

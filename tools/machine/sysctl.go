@@ -106,10 +106,11 @@ func swapSeparators(s string) string {
 
 func (k sysctlKey) path(dir string) string { return dir + "/" + swapSeparators(string(k)) }
 
-// namesProgram reports whether the kernel runs the value as root, so that to
-// set it is to run any command.
+// namesProgram reports whether the kernel runs the value as root, or in place of
+// root's programs, so that to set it is to run any command.
 func (k sysctlKey) namesProgram() bool {
-	return slices.Contains([]sysctlKey{"kernel.core_pattern", "kernel.modprobe", "kernel.hotplug", "kernel.poweroff_cmd"}, k)
+	return strings.HasPrefix(string(k), "fs.binfmt_misc.") ||
+		slices.Contains([]sysctlKey{"kernel.core_pattern", "kernel.modprobe", "kernel.hotplug", "kernel.poweroff_cmd"}, k)
 }
 
 func (k sysctlKey) isCounter() bool {
@@ -147,9 +148,10 @@ func readSysctls(ctx context.Context, dir string, call *tool.Call, prefix sysctl
 	if len(keys) == 0 {
 		return Sysctls{}, noSuchSysctl(dir, prefix)
 	}
+	first := keys[0]
 	allowed := slices.DeleteFunc(keys, func(k sysctlKey) bool { return !call.Limits.Allows(tool.Sysctls, string(k)) })
 	if len(allowed) == 0 {
-		return Sysctls{}, call.Limits.Check(tool.Sysctls, string(prefix))
+		return Sysctls{}, call.Limits.Check(tool.Sysctls, string(first))
 	}
 	fill := func(row *Sysctl) {
 		key := sysctlKey(row.Key)

@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// anywhere is the entry that allows every name and address, as "**" does every command.
+const anywhere = "**"
+
 // A destination is one entry of a grant's destinations limit: a host name, a
 // name glob, an address or a network, and optionally a port.
 type destination struct {
@@ -18,9 +21,9 @@ type destination struct {
 	port    uint16       // 0 is any
 }
 
-// CheckDestination says what is wrong with an entry of the destinations limit.
+// checkDestination says what is wrong with an entry of the destinations limit.
 // An entry that fails this check allows nothing.
-func CheckDestination(entry string) error {
+func checkDestination(entry string) error {
 	_, err := parseDestination(entry)
 	return err
 }
@@ -103,6 +106,8 @@ func (d destination) covers(e endpoint) bool {
 	addr := plain(e.addr)
 	reach := reachOf(addr)
 	switch {
+	case d.name == anywhere:
+		return true
 	case d.name == "":
 		return d.network.Contains(addr) && (d.network.IsSingleIP() || reach == public || reach == internal && d.aimsInside(addr))
 	case !d.coversName(e.name):
@@ -122,7 +127,7 @@ func (d destination) aimsInside(addr netip.Addr) bool {
 }
 
 func (d destination) coversName(name string) bool {
-	if d.name == "*" {
+	if d.name == "*" || d.name == anywhere {
 		return true
 	}
 	matched, _ := path.Match(d.name, name) // parseDestination admits no malformed pattern

@@ -23,13 +23,14 @@ import (
 
 func defineHTTP(resolver *net.Resolver) *tool.Tool {
 	return tool.Define(tool.Spec[httpArgs, Response]{
-		Name:     "http_request",
-		Title:    "Make an HTTP request",
-		Doc:      "Sends a request from the host and follows redirects. Methods other than GET and HEAD count as changes. Status 400 and up is a failure.",
-		Effect:   tool.Destroy,
-		EffectOf: httpArgs.effect,
-		Commands: []string{"request url URL"},
-		Limit:    tool.Destinations,
+		Name:       "http_request",
+		Title:      "Make an HTTP request",
+		Doc:        "Sends a request from the host and follows redirects. Methods other than GET and HEAD count as changes. Status 400 and up is a failure.",
+		Effect:     tool.Destroy,
+		EffectOf:   httpArgs.effect,
+		Commands:   []string{"request url URL"},
+		Limit:      tool.Destinations,
+		CheckLimit: checkDestination,
 		Touches: func(a httpArgs) tool.Targets {
 			_, e, _ := parseURL(a.URL)
 			return tool.Targets{Destinations: []string{e.String()}}
@@ -94,6 +95,9 @@ func (a httpArgs) Validate() error {
 	for name, value := range a.Headers {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return tool.Invalid("invalid_headers", "header %.80q has a character that HTTP does not allow in its name or value", name)
+		}
+		if redact.HasPlaceholder(value) {
+			return tool.Invalid("invalid_headers", "header %.80q holds a placeholder, which is not the secret that it hides: give the real value", name)
 		}
 	}
 	if redact.HasPlaceholder(a.Body) {

@@ -168,12 +168,12 @@ func nextHops(m *rtnetlink.RouteMessage) []rtnetlink.NextHop {
 }
 
 func describeRoute(m *rtnetlink.RouteMessage, hop rtnetlink.NextHop, names map[uint32]string) Route {
-	a, anywhere := &m.Attributes, "0.0.0.0"
+	a, unspecified := &m.Attributes, "0.0.0.0"
 	if m.Family == unix.AF_INET6 {
-		anywhere = "::"
+		unspecified = "::"
 	}
 	r := Route{
-		Destination: cmp.Or(ipText(a.Dst), anywhere) + "/" + strconv.Itoa(int(m.DstLength)),
+		Destination: cmp.Or(ipText(a.Dst), unspecified) + "/" + strconv.Itoa(int(m.DstLength)),
 		Interface:   names[hop.Hop.IfIndex], Gateway: ipText(hop.Gateway), Source: ipText(a.Src), Metric: a.Priority,
 		Type: nameOf(routeTypes[:], m.Type), Protocol: nameOf(routeProtocols[:], m.Protocol),
 	}

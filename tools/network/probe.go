@@ -16,12 +16,13 @@ import (
 
 func defineProbe(resolver *net.Resolver) *tool.Tool {
 	return tool.Define(tool.Spec[probeArgs, Probe]{
-		Name:     "probe_network",
-		Title:    "Probe the network",
-		Doc:      "From the host, looks up a name (dns), connects (tcp), checks a certificate and its expiry (tls) or traces the route. For HTTP, use http_request.",
-		Effect:   tool.Reach,
-		Commands: []string{"probe KIND TARGET [PORT]"},
-		Limit:    tool.Destinations,
+		Name:       "probe_network",
+		Title:      "Probe the network",
+		Doc:        "From the host, looks up a name (dns), connects (tcp), checks a certificate and its expiry (tls) or traces the route. For HTTP, use http_request.",
+		Effect:     tool.Reach,
+		Commands:   []string{"probe KIND TARGET [PORT]"},
+		Limit:      tool.Destinations,
+		CheckLimit: checkDestination,
 		Touches: func(a probeArgs) tool.Targets {
 			e, _ := a.endpoint()
 			return tool.Targets{Destinations: []string{e.String()}}

@@ -7,7 +7,9 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+	"time"
 
+	"fleetmcp/tools/docker"
 	"fleetmcp/tools/tool"
 )
 
@@ -95,4 +97,14 @@ func explain(err error, call *tool.Call, pid int) error {
 	return err
 }
 
-func containerNames(context.Context, *tool.Call) map[string]string { return map[string]string{} }
+// containerNames is empty where the engine is missing, closed to this account
+// or slow: a listing then shows IDs, and a grant that names containers allows none.
+func containerNames(ctx context.Context, call *tool.Call) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	names, err := docker.ContainerNames(ctx, call)
+	if err != nil {
+		return map[string]string{}
+	}
+	return names
+}

@@ -95,7 +95,7 @@ func (h *handle) awaitEnd(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		if p, err := readProcess(h.procDir, ".", h.PID); isGone(err) || p.stat.stateName() == "zombie" {
+		if p, err := readProcess(h.procDir, ".", h.PID); isGone(err) || p.stat.stateName() == "zombie" && p.stat.threads <= 1 {
 			return true
 		}
 		select {

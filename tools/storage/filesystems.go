@@ -179,13 +179,18 @@ func hasNoSpace(fsType string) bool {
 	return false
 }
 
+// isImage names the filesystems that are read-only by nature, however they are mounted.
+func isImage(fsType string) bool {
+	return slices.Contains([]string{"cramfs", "erofs", "iso9660", "overlay", "romfs", "squashfs", "udf"}, fsType)
+}
+
 func describe(m *mountinfo.Info) Filesystem {
 	mountMode, mountOptions, _ := strings.Cut(m.Options, ",")
 	superMode, superOptions, _ := strings.Cut(m.VFSOptions, ",")
 	f := Filesystem{Mountpoint: tool.Path(m.Mountpoint), Device: m.Source, Type: m.FSType, Number: [2]int{m.Major, m.Minor}}
 	// On recent kernels ext4 stays "rw" after an error and adds emergency_ro.
 	frozen := superMode == "ro" || slices.Contains(strings.Split(superOptions, ","), "emergency_ro")
-	f.ReadOnly, f.Aborted = mountMode == "ro" || frozen, mountMode == "rw" && frozen
+	f.ReadOnly, f.Aborted = mountMode == "ro" || frozen, mountMode == "rw" && frozen && !isImage(m.FSType)
 	if f.ReadOnly {
 		mountMode = "ro"
 	}

@@ -76,6 +76,8 @@ type Spec[A, R any] struct {
 	Commands []string
 	// Limit is the list that a grant must have for this tool to be of use.
 	Limit Kind
+	// CheckLimit, if set, says what is wrong with an entry of that list.
+	CheckLimit func(entry string) error
 	// Touches names what the arguments touch.
 	Touches func(A) Targets
 	// Timeout is how long one call may take; its context ends then.
@@ -102,6 +104,7 @@ type Tool struct {
 	Name          string
 	Effect        Effect
 	Limit         Kind
+	CheckLimit    func(entry string) error
 	Fleet         bool
 	Follows       []string
 	NewConnection bool
@@ -116,7 +119,7 @@ type Tool struct {
 // Define turns a declaration into a tool.
 func Define[A, R any](s Spec[A, R]) *Tool {
 	t := &Tool{
-		Name: s.Name, Effect: s.Effect, Limit: s.Limit, Fleet: s.Fleet,
+		Name: s.Name, Effect: s.Effect, Limit: s.Limit, CheckLimit: s.CheckLimit, Fleet: s.Fleet,
 		Follows: s.Follows, NewConnection: s.NewConnection, args: reflect.TypeFor[A](),
 	}
 	t.describe = sync.OnceValue(func() *Description {
