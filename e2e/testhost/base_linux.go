@@ -14,12 +14,12 @@ import (
 
 const (
 	cacheDir = "/var/cache/fleetmcp-testhost"
-	packages = "busybox-static,cron,dbus,dbus-user-session,docker.io,findutils,iproute2,libpam-systemd,nftables," +
-		"openssh-client,openssh-server,pciutils,procps,sudo,systemd,systemd-journal-remote,systemd-sysv,util-linux"
+	packages = "busybox-static,cron,dbus,dbus-user-session,docker.io,e2fsprogs,findutils,iproute2,libpam-systemd,nftables," +
+		"openssh-client,openssh-server,pciutils,procps,sudo,systemd,systemd-journal-remote,systemd-sysv,tzdata,util-linux"
 )
 
 // base returns the root file system that all hosts share, building it if need be.
-// It is debootstrap's output untouched, so the suite and the packages name it fully.
+// It is mmdebstrap's output untouched, so the suite and the packages name it fully.
 func base() (string, error) {
 	suite, include := cmp.Or(os.Getenv("FLEET_TEST_SUITE"), "bookworm"), packages
 	if suite != "bookworm" {
@@ -45,9 +45,11 @@ func base() (string, error) {
 	if err := os.RemoveAll(partial); err != nil {
 		return "", err
 	}
-	// In namespaces of its own, debootstrap can leave no mount or daemon behind.
+	// mmdebstrap takes a third of debootstrap's time. In namespaces of its own, it can leave no mount or daemon behind.
 	build := exec.Command("unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
-		"debootstrap", "--variant=minbase", "--include="+include, suite, partial, mirror)
+		"mmdebstrap", "--variant=apt", "--include="+include,
+		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
+		suite, partial, mirror)
 	build.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := onThread(func() error { _, err := output(build); return err }); err != nil {
 		return "", fmt.Errorf("building the base image: %w", err)

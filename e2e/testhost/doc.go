@@ -6,7 +6,7 @@
 //	web := lan.Boot(t, "web-1")
 //	web.Run(t, "systemctl restart cron")
 //
-// It needs Linux, root, cgroup2, debootstrap, iproute2 and util-linux. The
+// It needs Linux, root, cgroup2, mmdebstrap, iproute2 and util-linux. The
 // first use builds a base image under /var/cache/fleetmcp-testhost from the
 // machine's apt mirror; FLEET_TEST_SUITE=trixie chooses Debian 13 instead of
 // 12. A LAN has no route out, so any number of test processes can run at once.
