@@ -93,6 +93,16 @@ func (h HostKeys) forAddress(address string) (*trust, error) {
 	return t, nil
 }
 
+// OnRecord returns the keys that would be accepted for an address, and whether
+// an authority may vouch for it too.
+func (h HostKeys) OnRecord(address string) (keys []ssh.PublicKey, byAuthority bool, err error) {
+	t, err := h.forAddress(address)
+	if err != nil {
+		return nil, false, err
+	}
+	return slices.DeleteFunc(t.keys, func(key ssh.PublicKey) bool { return hasKey(t.revoked, key) }), len(t.authorities) > 0, nil
+}
+
 // algorithms puts the kinds of key on record first. Otherwise a server with
 // several keys would show one that is not on record, and seem to have changed.
 func (t *trust) algorithms() []string {
