@@ -107,7 +107,7 @@ func (s Settings) Expand(value string) string {
 func (s Settings) Files(keyword string) []string {
 	values := s[keyword]
 	if strings.HasSuffix(keyword, "knownhostsfile") { // these share a line
-		values = strings.Fields(s.Get(keyword))
+		values = splitPaths(s.Get(keyword))
 	}
 	var files []string
 	for _, value := range values {
@@ -116,6 +116,20 @@ func (s Settings) Files(keyword string) []string {
 		}
 	}
 	return files
+}
+
+// splitPaths undoes the joining of file names by `ssh -G`, which quotes none.
+// After an absolute name, a word that cannot begin another is the rest of it.
+func splitPaths(line string) []string {
+	var paths []string
+	for word := range strings.FieldsSeq(line) {
+		if last := len(paths) - 1; last >= 0 && filepath.IsAbs(paths[last]) && !filepath.IsAbs(word) && !strings.ContainsAny(word[:1], "~%$") {
+			paths[last] += " " + word
+		} else {
+			paths = append(paths, word)
+		}
+	}
+	return paths
 }
 
 // ExpandHome replaces a leading ~ with the home folder.

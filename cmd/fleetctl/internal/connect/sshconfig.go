@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"runtime"
@@ -76,8 +77,11 @@ func (s Settings) askSSH(ctx context.Context, d sshconfig.Destination) (sshconfi
 		"identityfile":       {"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"},
 		"userknownhostsfile": {"~/.ssh/known_hosts"}, "stricthostkeychecking": {"ask"},
 	}
-	if d.Port != "" && s.Identity != "" && s.KnownHosts != "" && s.SSHConfig == "" {
-		return defaults, nil // all is spelt out, which saves starting a process
+	// A server on this machine, with all spelt out, needs nothing of ssh_config,
+	// whose jump host for "Host *" would only lead away from it.
+	ip, _ := netip.ParseAddr(d.Name)
+	if ip.IsLoopback() && d.Port != "" && s.Identity != "" && s.KnownHosts != "" && s.SSHConfig == "" {
+		return defaults, nil
 	}
 	found, err := sshconfig.Ask(ctx, s.configArguments(), d)
 	if errors.Is(err, exec.ErrNotFound) && s.SSHConfig == "" {
