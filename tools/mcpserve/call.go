@@ -63,7 +63,7 @@ func (r *request) newCall(t *tool.Tool, args []byte) *tool.Request {
 // run makes a call for a waiting client, with progress and a log message if it asked for them.
 func (r *request) run(call *tool.Request) (tool.Output, error) {
 	if token := r.Params.Meta.ProgressToken; r.send != nil && isID(token) {
-		relay := &progressRelay{send: r.send, token: token}
+		relay := newProgressRelay(r.send, token)
 		call.Progress = relay.report
 		defer relay.stop()
 	}

@@ -87,6 +87,9 @@ func TestProgressOnlyGrowsAndOnlyWhenAsked(t *testing.T) {
 	bubble(t, func(t *testing.T, b *mcptest.Backend) {
 		p := connect(t, b, "alice").send(mcptest.Call("1", "wait", "", "")).send(mcptest.Call("2", "wait", "", `"progressToken":"t"`))
 		p.want("method", "notifications/progress", "params", `{"progressToken":"t","progress":2,"total":3}`)
+		p.want("params.progress", "2.0009765625") // a silent call keeps its client waiting
+		p.want("params.progress", "2.001953125")
+		p.send(mcptest.Cancel("2"))
 		p.send(mcptest.Call("3", "wait", "", `"progressToken":3`)).send(mcptest.Cancel("3")).wantSilence()
 	})
 }

@@ -5,11 +5,14 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"fleetmcp/tools/tool"
 )
 
 const (
@@ -93,7 +96,7 @@ func (r *request) selectors(typed string) []string {
 			Labels map[string][]string `json:"labels"`
 		} `json:"hosts"`
 	}
-	if json.Unmarshal(r.ask("list_hosts", nil), &fleet) != nil {
+	if result, err := r.ask("list_hosts", nil); err != nil || json.Unmarshal(result, &fleet) != nil {
 		return nil
 	}
 	before := typed[:strings.LastIndexAny(typed, ",&!")+1]
@@ -112,7 +115,7 @@ func (r *request) selectors(typed string) []string {
 // paths lists the folder that is being typed in.
 func (r *request) paths(typed string) []string {
 	folder, _ := path.Split(typed)
-	paths := r.column(source{"list_files", "path", arguments{"path": path.Join("/", folder), "hidden": "true"}})
+	paths := r.column(source{tool: "list_files", field: "path", args: arguments{"path": path.Join("/", folder), "hidden": "true"}})
 	for i, p := range paths {
 		paths[i] = folder + path.Base(p)
 	}
@@ -125,7 +128,27 @@ func (r *request) column(from source) []string {
 	if host := r.Params.Context.Arguments["host"]; host != "" {
 		args["host"] = host
 	}
-	cells, _ := partition(r.ask(from.tool, args), []string{from.field})
+	result, err := r.ask(from.tool, args)
+	if err != nil && tool.AsError(err).Code == "missing_host" {
+		// The host is often filled in last. A few stand in for it, since asking
+		// a whole fleet at each key would cost too much.
+		sample, _ := r.ask("list_hosts", arguments{"where": "state=up", "limit": "3", "fields": "name"})
+		args["host"] = strings.Join(cellsOf(sample, "name"), ",")
+		result, _ = r.ask(from.tool, args)
+	}
+	if from.rows == "" {
+		return cellsOf(result, from.field)
+	}
+	var values []string
+	lists, _ := partition(result, []string{from.rows})
+	for _, list := range lists {
+		values = append(values, cellsOf(list, from.field)...)
+	}
+	return values
+}
+
+func cellsOf(result []byte, field string) []string {
+	cells, _ := partition(result, []string{field})
 	values := make([]string, len(cells))
 	for i, cell := range cells {
 		if json.Unmarshal(cell, &values[i]) != nil {
@@ -135,17 +158,17 @@ func (r *request) column(from source) []string {
 	return values
 }
 
-// ask returns as much of a tool's answer as it gives, or nil.
-func (r *request) ask(name string, args arguments) []byte {
+// ask returns as many rows as a tool gives, unless args has a limit.
+func (r *request) ask(name string, args arguments) ([]byte, error) {
 	t, err := r.server.tools.Find(name)
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	if args = args.fill(nil); t.Describe().Args.Find("limit") != nil {
-		args["limit"] = "1000"
+	args = args.fill(nil)
+	if limit := t.Describe().Args.Find("limit"); limit != nil && limit.Max != nil && args["limit"] == "" {
+		args["limit"] = strconv.Itoa(int(*limit.Max))
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, completionTimeout)
 	defer cancel()
-	result, _ := r.fetch(ctx, t, encode(args))
-	return result
+	return r.fetch(ctx, t, encode(args))
 }

@@ -12,8 +12,16 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-// progressInterval spaces reports, so that a quick call sends none at all.
-const progressInterval = 100 * time.Millisecond
+const (
+	// progressInterval spaces reports, so that a quick call sends none at all.
+	progressInterval = 100 * time.Millisecond
+	// heartbeat is the longest silence of a running call. Many clients give up
+	// after a minute, unless they hear of progress.
+	heartbeat = 10 * time.Second
+	// progressStep is added to a report that is no further than the last, since
+	// the protocol wants each to be.
+	progressStep = 1.0 / 1024
+)
 
 // progressRelay passes the latest report on. Whoever reports never waits for
 // the client: it may be the reader of a link that other users share.
@@ -21,23 +29,33 @@ type progressRelay struct {
 	send  Sender
 	token jsontext.Value
 
-	sending sync.Mutex // held during a send, so that none follows the reply
+	sending sync.Mutex // guards sent, and is held during a send, so that none follows the reply
+	sent    float64
 
-	mu        sync.Mutex // guards the rest
-	latest    *tool.Progress
-	scheduled bool
-	stopped   bool
+	mu      sync.Mutex // guards the rest
+	timer   *time.Timer
+	latest  tool.Progress
+	fresh   bool // latest has not been sent
+	stopped bool
+}
+
+func newProgressRelay(send Sender, token jsontext.Value) *progressRelay {
+	p := &progressRelay{send: send, token: token}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timer = time.AfterFunc(heartbeat, p.flush)
+	return p
 }
 
 func (p *progressRelay) report(progress tool.Progress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.latest != nil && progress.Done <= p.latest.Done {
-		return // the protocol wants progress to grow
+	if p.stopped || progress.Done < p.latest.Done {
+		return
 	}
-	if p.latest = &progress; !p.scheduled {
-		p.scheduled = true
-		time.AfterFunc(progressInterval, p.flush)
+	if p.latest = progress; !p.fresh {
+		p.fresh = true
+		p.timer.Reset(progressInterval)
 	}
 }
 
@@ -45,18 +63,22 @@ func (p *progressRelay) flush() {
 	p.sending.Lock()
 	defer p.sending.Unlock()
 	p.mu.Lock()
-	latest, stopped := p.latest, p.stopped
-	p.scheduled = false
-	p.mu.Unlock()
-	if stopped {
+	if p.stopped {
+		p.mu.Unlock()
 		return
 	}
+	latest := p.latest
+	p.fresh = false
+	p.timer.Reset(heartbeat)
+	p.mu.Unlock()
+
+	p.sent = max(latest.Done, p.sent+progressStep)
 	p.send.notify("notifications/progress", struct {
 		Token    jsontext.Value `json:"progressToken"`
 		Progress float64        `json:"progress"`
 		Total    float64        `json:"total,omitzero"`
 		Message  string         `json:"message,omitzero"`
-	}{p.token, latest.Done, latest.Total, latest.Message})
+	}{p.token, p.sent, latest.Total, latest.Message})
 }
 
 func (p *progressRelay) stop() {
@@ -65,6 +87,7 @@ func (p *progressRelay) stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stopped = true
+	p.timer.Stop()
 }
 
 func logLevels() []string {

@@ -88,7 +88,7 @@ func (s *Server) resolve(uri string) (*resource, error) {
 			return nil, tool.Invalid("invalid_view", "there is no view %.60q%s", vars["{view}"], tool.Suggest(vars["{view}"], choices))
 		}
 		if v.uri == crontabURI && vars["{view}"] == "text" {
-			v.text = "text"
+			v.text, v.watch = "text", []string{"text"}
 		}
 		t, err := s.tools.Find(v.tool)
 		return &resource{view: v, tool: t, args: encode(args)}, err

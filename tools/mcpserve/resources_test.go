@@ -77,7 +77,7 @@ func TestSubscriptionHearsOfChangesOnly(t *testing.T) {
 		alice.send(about("subscribe", "file:///a")).want("result", "{}")
 		alice.send(about("subscribe", "file:///a")).want("result", "{}")
 		bob.send(about("unsubscribe", "file:///a")).want("result", "{}")
-		alice.wantSilence() // though a volatile field differs at each reading
+		alice.wantSilence() // though a counter differs at each reading
 		b.File.Store("second")
 		alice.want("method", "notifications/resources/updated", "params", `{"uri":"file:///a"}`)
 		alice.wantSilence()

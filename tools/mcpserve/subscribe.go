@@ -95,23 +95,13 @@ func (w *watch) read(ctx context.Context) (changed bool, failure *tool.Error) {
 		named, _ := partition(result, slices.Concat(w.resource.watch, []string{"host", "code"}))
 		sum.Write(bytes.Join(named, []byte{0}))
 	default:
-		_, rest := partition(result, volatile(w.resource.tool.Describe().Result))
+		// "Volatile" would leave out too much: an address means nothing between hosts, but much over time.
+		_, rest := partition(result, []string{"generated_at_utc", "now_utc"})
 		sum.Write(bytes.Join(rest, nil))
 	}
 	before := w.seen
 	sum.Sum(w.seen[:0])
 	return w.seen != before, failure
-}
-
-func volatile(fields tool.Fields) []string {
-	var names []string
-	for _, f := range fields {
-		if f.Merge == tool.RoleVolatile {
-			names = append(names, f.Name)
-		}
-		names = append(names, volatile(f.Fields)...)
-	}
-	return names
 }
 
 // partition splits JSON into the values of the named members, at any depth, and all the rest.

@@ -9,7 +9,7 @@ type view struct {
 	// the content is the whole result.
 	text string
 	// watch lists the fields whose change a subscriber hears of; without it,
-	// all that are not volatile.
+	// all but the time of the reading.
 	watch []string
 	// names completes the first variable of the URI.
 	names source
@@ -23,14 +23,19 @@ type arguments map[string]string
 type source struct {
 	tool, field string
 	args        arguments
+	// rows is the list that has the column, where another has one of that name.
+	rows string
 }
 
 func allViews() []view {
 	system := func(uri, name, title, section string) view {
 		return view{uri: uri, name: name, title: title, tool: "get_system", args: arguments{"sections": section}}
 	}
-	network := func(section string) view {
-		return view{uri: "network://" + section, name: section, title: "Network " + section, tool: "get_network", args: arguments{"sections": section}}
+	network := func(section string, watch []string) view {
+		return view{
+			uri: "network://" + section, name: section, title: "Network " + section,
+			tool: "get_network", args: arguments{"sections": section}, watch: watch,
+		}
 	}
 	devices := func(uri, kind, title string) view {
 		return view{uri: uri, name: kind, title: title, tool: "list_devices", args: arguments{"kind": kind, "limit": "1000"}}
@@ -39,19 +44,20 @@ func allViews() []view {
 		return view{
 			uri: "docker-" + kind + "://{name}/" + path, name: "docker-" + kind, title: title,
 			tool: "inspect_docker", args: arguments{"kind": kind + "s", "name": "{name}", "view": shown},
-			names: source{"list_docker", "name", arguments{"kind": kind + "s", "all": "true"}},
+			names: source{tool: "list_docker", field: "name", args: arguments{"kind": kind + "s", "all": "true"}},
 		}
 	}
-	accounts := source{tool: "list_users", field: "name"}
+	accounts := source{tool: "list_users", field: "name", rows: "users"}
 	unitState := []string{"unit", "load_state", "active_state", "sub_state", "unit_file_state", "since_utc", "main_pid", "result", "restart_count"}
+	linkState := []string{"name", "state", "mtu", "master", "mac", "addresses"}
 	return []view{
 		system("os://uname", "uname", "Kernel name, release and architecture", "kernel"),
 		system("os://release", "os-release", "Operating system release", "os"),
 		system("system://hostname", "hostname", "Host name", "hostname"),
 		system("system://timezone", "timezone", "Time zone", "timezone"),
 		system("system://locale", "locale", "Locale", "locale"),
-		network("interfaces"),
-		network("routes"),
+		network("interfaces", linkState),
+		network("routes", nil),
 		devices("devices://usb", "usb", "USB devices"),
 		devices("devices://pci", "pci", "PCI devices"),
 		devices("devices://dmi", "dmi", "Firmware and board (DMI)"),
@@ -70,11 +76,12 @@ func allViews() []view {
 		},
 		{
 			uri: "fleet://hosts", name: "hosts", title: "The hosts, their states and labels",
-			tool: "list_hosts", args: arguments{"limit": "1000"}, watch: []string{"name", "state", "labels", "address", "total"},
+			tool: "list_hosts", args: arguments{"limit": "100000"}, watch: []string{"name", "state", "labels", "address", "total"},
 		},
 		{
 			uri: "file:///{path}", name: "file", title: "A file",
 			tool: "read_file", args: arguments{"path": "{path}"}, text: "content",
+			watch: []string{"content", "size", "sha256", "modified_utc", "mode", "owner", "group"},
 		},
 		{
 			uri: "service://{name}/status", name: "service", title: "The status of a service",
@@ -93,8 +100,8 @@ func allViews() []view {
 		},
 		{
 			uri: "network://interfaces/{name}", name: "interface", title: "A network interface",
-			tool: "get_network", args: arguments{"sections": "interfaces", "interface": "{name}"},
-			names: source{"get_network", "name", arguments{"sections": "interfaces"}},
+			tool: "get_network", args: arguments{"sections": "interfaces", "interface": "{name}"}, watch: linkState,
+			names: source{tool: "get_network", field: "name", args: arguments{"sections": "interfaces"}},
 		},
 		{
 			uri: crontabURI, name: "crontab", title: "An account's crontab: its text, or info on its jobs",
