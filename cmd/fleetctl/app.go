@@ -16,6 +16,7 @@ import (
 	"fleetmcp/cmd/fleetctl/internal/connect"
 	"fleetmcp/cmd/fleetctl/internal/console"
 	"fleetmcp/cmd/fleetctl/internal/render"
+	"fleetmcp/cmd/internal/manual"
 	"fleetmcp/tools/tool"
 )
 
@@ -216,7 +217,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if !ok {
 		return err
 	}
-	if words := cmd.Flags().Args(); isGroup(cmd) && len(words) > 0 {
+	if words := cmd.Flags().Args(); manual.IsGroup(cmd) && len(words) > 0 {
 		return unknownWord(cmd, words[0]) // the flag may be right for the command that was meant
 	}
 	if strings.Contains(cmd.Use, " -- ") {

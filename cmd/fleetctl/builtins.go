@@ -1,6 +1,10 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"fleetmcp/cmd/internal/manual"
+)
 
 // The headings of fleetctl's help, as a command's GroupID.
 const (
@@ -29,7 +33,7 @@ func (a *app) builtins() []*cobra.Command {
 func exactly(n int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, words []string) error {
 		if len(words) < n {
-			return wrongCall("a word is missing: %s", usageLine(cmd))
+			return wrongCall("a word is missing: %s", manual.Usage(cmd))
 		}
 		return atMost(n)(cmd, words)
 	}
@@ -38,7 +42,7 @@ func exactly(n int) cobra.PositionalArgs {
 func atMost(n int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, words []string) error {
 		if len(words) > n {
-			return wrongCall("unexpected word %q\nusage: %s", words[n], usageLine(cmd))
+			return wrongCall("unexpected word %q\nusage: %s", words[n], manual.Usage(cmd))
 		}
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"fleetmcp/cmd/fleetctl/internal/console"
+	"fleetmcp/cmd/internal/manual"
 	"fleetmcp/tools/tool"
 )
 
@@ -89,30 +90,29 @@ func (a *app) explain(d tool.Description) {
 	fmt.Fprintln(a.Out, a.Out.Paint(console.Bold, console.Line(d.Name+": "+d.Title)), a.Out.Paint(console.Dim, console.Line("("+facts+")")))
 	a.paragraph(d.Doc)
 
-	commands := section{title: "Commands"}
+	commands := manual.Section{Title: "Commands"}
 	for _, text := range append(slices.Clip(d.Commands), "tool "+d.Name) {
 		p := parsePattern(text, d.Args)
-		commands.entries = append(commands.entries, entry{term: "fleetctl " + strings.Join(p.words, " ") + p.usage()})
+		commands.Add("fleetctl "+strings.Join(p.words, " ")+p.usage(), "")
 	}
-	args := section{title: "Arguments"}
+	a.section(commands)
+	args := manual.Section{Title: "Arguments"}
 	for _, f := range d.Args {
-		args.entries = append(args.entries, entry{"--" + flagName(f.Name), annotated(&f, meaning(&f), f.Required)})
+		args.Add("--"+flagName(f.Name), annotated(&f, meaning(&f), f.Required))
 	}
-	all := appendSection([]section{commands}, args)
+	a.section(args)
 	results := d.Result
 	if rows := d.Rows(); rows != nil {
-		all = appendSection(all, section{"Fields of each row", fieldEntries("", rows.Fields)})
+		a.section(manual.Section{Title: "Fields of each row", Entries: fieldEntries("", rows.Fields)})
 		results = slices.DeleteFunc(slices.Clone(results), func(f tool.Field) bool { return f.Name == rows.Name })
 	}
-	for _, s := range appendSection(all, section{"Result", fieldEntries("", results)}) {
-		a.section(s)
-	}
+	a.section(manual.Section{Title: "Result", Entries: fieldEntries("", results)})
 }
 
-func fieldEntries(prefix string, fields tool.Fields) []entry {
-	var entries []entry
+func fieldEntries(prefix string, fields tool.Fields) []manual.Entry {
+	var entries []manual.Entry
 	for _, f := range fields {
-		entries = append(entries, entry{prefix + f.Name, annotated(&f, withChoices(f.Doc, f.Enum), false)})
+		entries = append(entries, manual.Entry{Term: prefix + f.Name, Meaning: annotated(&f, withChoices(f.Doc, f.Enum), false)})
 		entries = append(entries, fieldEntries(prefix+"  ", f.Fields)...)
 	}
 	return entries

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"fleetmcp/cmd/internal/manual"
 	"fleetmcp/tools/tool"
 )
 
@@ -75,7 +76,7 @@ func (c *toolCommand) request(cmd *cobra.Command, words []string) (request, erro
 	}
 	for _, s := range c.slots {
 		if !s.optional && bound[s.name] == nil && !c.given(s.name) {
-			return request{}, wrongCall("%s is missing: %s", s, usageLine(cmd))
+			return request{}, wrongCall("%s is missing: %s", s, manual.Usage(cmd))
 		}
 	}
 	for name, value := range c.presets {
@@ -137,7 +138,7 @@ func (c *toolCommand) readFiles() error {
 }
 
 func (c *toolCommand) surplusWord(cmd *cobra.Command, word string) error {
-	hint := tool.Suggest(word, subcommandNames(cmd))
+	hint := tool.Suggest(word, manual.Subcommands(cmd))
 	switch {
 	case strings.HasSuffix(hint, "?"):
 	case cmd.Flags().Lookup(word) != nil:
@@ -147,5 +148,5 @@ func (c *toolCommand) surplusWord(cmd *cobra.Command, word string) error {
 	default:
 		hint = ""
 	}
-	return wrongCall("unexpected word %q%s\nusage: %s", word, hint, usageLine(cmd))
+	return wrongCall("unexpected word %q%s\nusage: %s", word, hint, manual.Usage(cmd))
 }

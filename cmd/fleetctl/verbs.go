@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetmcp/cmd/internal/manual"
 	"fleetmcp/tools/tool"
 )
 
@@ -13,18 +14,17 @@ const (
 	verbGet      = "get"
 	verbDescribe = "describe"
 	verbTool     = "tool"
-	// groupAnnotation marks a command that only holds others.
-	groupAnnotation = "group"
 )
 
 // addVerbs makes commands of the catalogue.
 func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 	byName := group(verbTool, "Call any tool by its MCP name")
+	byName.Annotations[manual.Brief] = ""
 	byName.Example = "fleetctl tool read_file --path /etc/hosts -H web-1"
 	get, describe := group(verbGet, "List or read something on every host, merged"), group(verbDescribe, "Show everything about one thing")
 	get.GroupID, describe.GroupID, byName.GroupID = groupLook, groupLook, groupSelf
 	get.AddCommand(a.mcpAPICommand())
-	root.AddCommand(get, describe, byName, a.editCommand(), a.manualCommand())
+	root.AddCommand(get, describe, byName, a.editCommand(), manual.Command())
 
 	var reads []*toolCommand
 	for i := range tools {
@@ -69,10 +69,10 @@ func (a *app) place(root *cobra.Command, c *toolCommand) bool {
 	for _, word := range c.words {
 		cmd = ensureGroup(cmd, word, c.tool)
 	}
-	if !isGroup(cmd) {
+	if !manual.IsGroup(cmd) {
 		return false
 	}
-	delete(cmd.Annotations, groupAnnotation)
+	delete(cmd.Annotations, manual.Group)
 	c.app = a
 	c.attach(cmd)
 	return true
@@ -110,26 +110,21 @@ func addOtherNumbers(parent *cobra.Command) {
 // group makes a command that only holds others.
 func group(name, short string) *cobra.Command {
 	return &cobra.Command{
-		Use: name, Short: short, Annotations: map[string]string{groupAnnotation: ""}, Args: cobra.ArbitraryArgs,
+		Use: name, Short: short, Annotations: map[string]string{manual.Group: ""}, Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, words []string) error {
 			switch {
 			case len(words) > 0:
 				return unknownWord(cmd, words[0])
 			case cmd.HasParent():
-				return wrongCall("%s needs one of: %s", cmd.Name(), strings.Join(subcommandNames(cmd), ", "))
+				return wrongCall("%s needs one of: %s", cmd.Name(), strings.Join(manual.Subcommands(cmd), ", "))
 			}
 			return cmd.Help()
 		},
 	}
 }
 
-func isGroup(cmd *cobra.Command) bool {
-	_, ok := cmd.Annotations[groupAnnotation]
-	return ok
-}
-
 func unknownWord(parent *cobra.Command, word string) error {
-	hint := tool.Suggest(word, subcommandNames(parent))
+	hint := tool.Suggest(word, manual.Subcommands(parent))
 	if hint == "" {
 		hint = "; see " + parent.CommandPath() + " --help"
 	}
@@ -142,14 +137,4 @@ func subcommand(parent *cobra.Command, name string) *cobra.Command {
 		return subs[i]
 	}
 	return nil
-}
-
-func subcommandNames(parent *cobra.Command) []string {
-	var names []string
-	for _, sub := range parent.Commands() {
-		if sub.IsAvailableCommand() {
-			names = append(names, sub.Name())
-		}
-	}
-	return names
 }
