@@ -11,6 +11,9 @@ linters:
     - nolintlint
     - unconvert
     - unparam
+  settings:
+    errcheck:
+      exclude-functions: [fleetmcp/tools/tool/tooltest.Fail]
   exclusions:
     presets: [std-error-handling]
 issues:

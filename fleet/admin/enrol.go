@@ -23,6 +23,8 @@ const (
 	TunnelSubsystem = "fleet-tunnel"
 	// TunnelChannel is opened by the gateway, and leads to the node's SSH server.
 	TunnelChannel = "fleet-tunnel@fleetmcp"
+	// TunnelLogin is the login name of a tunnel that the node keeps.
+	TunnelLogin = "tunnel"
 )
 
 const (
@@ -30,6 +32,8 @@ const (
 	Join Op[JoinRequest, Credentials] = "join"
 	// Renew is asked of a node by a gateway, on the connection of their link.
 	Renew Op[Credentials, None] = "renew"
+	// CallBack has a node that dials out make one more tunnel, with this login name.
+	CallBack Op[string, None] = "call-back"
 )
 
 // JoinRequest asks to enrol a host.
@@ -55,9 +59,9 @@ type Credentials struct {
 	RedactionKey []byte `json:"redaction_key"`
 	// GossipKeys decrypt gossip, and the first encrypts it.
 	GossipKeys [][]byte `json:"gossip_keys"`
-	// Seeds are gossip addresses to join through.
-	Seeds []string `json:"seeds,omitempty"`
-	// Gateways are the SSH addresses of the fleet's other gateways, and of this one where it is set.
+	// GossipPort is where the gateways gossip, or 0 if they do not.
+	GossipPort int `json:"gossip_port,omitzero"`
+	// Gateways are the SSH addresses of the fleet's gateways, where they are set.
 	Gateways []string `json:"gateways,omitempty"`
 }
 

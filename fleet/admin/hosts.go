@@ -22,6 +22,8 @@ type InviteRequest struct {
 	Name     string           `json:"name"`
 	Labels   inventory.Labels `json:"labels,omitempty"`
 	Reusable bool             `json:"reusable,omitzero"`
+	// Replace lets the host take the place of an entry of hosts.toml, whose labels and jump hosts it keeps.
+	Replace bool `json:"replace,omitzero"`
 	// TTLSeconds is how long the token is valid; 0 is the default.
 	TTLSeconds int64 `json:"ttl_seconds,omitzero"`
 	// DropAfterSeconds is how long a host of a reusable token may be down before it is removed.

@@ -154,9 +154,10 @@ func launch(ctx context.Context, call *tool.Call, control *os.File, o order) (no
 // leaveService has the node move the process into a scope of its own, where it
 // does that, and reports false if the move did not happen.
 func leaveService(ctx context.Context, call *tool.Call, pid int) bool {
-	if call.Settings.AgentPID >= 0 { // the node does not offer scopes yet
+	if !call.Settings.Scopes {
 		return true
 	}
+	call.Detach(pid)
 	for deadline := time.Now().Add(stopTime); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 		if groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)); bytes.Contains(groups, []byte(scopeName(pid))) {
 			return true

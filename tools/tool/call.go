@@ -46,6 +46,8 @@ type Settings struct {
 	StateDir string `json:"state_dir,omitzero"`
 	// AgentPID is the node's process; workers are its children.
 	AgentPID int `json:"agent_pid,omitzero"`
+	// Scopes says that the node can give a process a systemd scope of its own.
+	Scopes bool `json:"scopes,omitzero"`
 }
 
 // Event is one thing that a running call tells the daemon.
@@ -53,6 +55,8 @@ type Event struct {
 	Progress *Progress `json:"progress,omitzero"`
 	// WakeAt asks the node to undo overdue changes at that time.
 	WakeAt time.Time `json:"wake_at,omitzero"`
+	// Detach asks the node to move this child of the worker out of the node's service.
+	Detach int `json:"detach,omitzero"`
 }
 
 // Progress tells a waiting caller how far a call is. Total is 0 when unknown.
@@ -70,6 +74,9 @@ func (c *Call) Progress(p Progress) {
 
 // WakeAt asks the node to undo this account's overdue changes at t.
 func (c *Call) WakeAt(t time.Time) { c.emit(Event{WakeAt: t}) }
+
+// Detach asks the node to give a child process a scope of its own, if Settings.Scopes is set.
+func (c *Call) Detach(pid int) { c.emit(Event{Detach: pid}) }
 
 func (c *Call) emit(e Event) {
 	if c.Events != nil {

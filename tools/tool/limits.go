@@ -255,3 +255,8 @@ func anyWithin(patterns, names []string) bool {
 	}
 	return false
 }
+
+// Literal returns the pattern that matches a path as it is spelt, glob characters included.
+func Literal(path string) string {
+	return strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`, `{`, `\{`, `}`, `\}`).Replace(path)
+}
