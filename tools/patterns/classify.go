@@ -1,6 +1,9 @@
 package patterns
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // A kind says how sure it is that a piece of a line varies.
 type kind uint8
@@ -20,7 +23,7 @@ func (k kind) isValue() bool { return k <= learned }
 type lineReader struct {
 	line     []byte
 	pieces   []piece
-	quoteEnd int // pieces before this offset are inside the quoted value of a key
+	valueEnd int // pieces before this offset are inside the value of a key
 }
 
 func (r *lineReader) classify(i int) token {
@@ -32,9 +35,10 @@ func (r *lineReader) classify(i int) token {
 	}
 	gap := r.line[before.end:p.start]
 	assigned := i > 0 && isAssignment(gap)
-	if assigned && before.role&holdsProse == 0 && gap[len(gap)-1] == '"' {
-		r.quoteEnd = p.start + bytes.IndexByte(r.line[p.start:], '"')
+	if assigned && before.role&holdsProse == 0 && p.start >= r.valueEnd {
+		r.valueEnd = endOfValue(r.line, p, gap)
 	}
+	inValue := p.start < r.valueEnd
 	owner := before.role&namesAccount != 0 && (assigned || len(bytes.Trim(gap, ` :'"`)) == 0 && byteAt(gap, 0) != '=')
 
 	if k, ok := shapeOf(p, text); ok && (p.has&digit != 0 || !r.isKey(p)) {
@@ -43,17 +47,21 @@ func (r *lineReader) classify(i int) token {
 	switch {
 	case r.isKey(p):
 		return token{kind: fixed}
+	case r.isInAddress(i):
+		return token{kind: number}
 	case p.role&unit != 0 && i > 0 && before.kind == number && len(gap) <= 1:
 		return token{kind: name}
 	case p.role&calendar != 0 && p.has&upper != 0 && r.nearNumber(i):
 		return token{kind: number}
-	case p.role&(outcome|grammar) != 0, r.isVerb(i):
+	case inValue && (p.has&lower != 0 || !assigned) && p.role&outcome == 0 && (!isParticiple(text) || isCompound(p, text)):
+		return token{kind: name}
+	case p.role&constant != 0, r.isVerb(i):
 		return token{kind: fixed, owner: owner}
 	case before.role&holdsProse != 0 && assigned:
 		return token{kind: label}
 	case isParticiple(text):
 		return token{kind: label, owner: owner, hinted: r.isHinted(i, gap)}
-	case owner, p.start < r.quoteEnd, r.isQuoted(p):
+	case owner, inValue && byteAt(r.line, r.valueEnd) == '"', r.isQuoted(p):
 		return token{kind: name}
 	case p.has&(lower|foreign) == 0:
 		return token{kind: label}
@@ -66,7 +74,7 @@ func (r *lineReader) classify(i int) token {
 // shapeOf recognises the values that need no context.
 func shapeOf(p *piece, text []byte) (k kind, isValue bool) {
 	switch {
-	case p.role&(outcome|grammar|calendar) != 0:
+	case p.role&(constant|calendar) != 0:
 		return 0, false
 	case p.has&digit != 0:
 		if classOf(text[0])&(digit|dash) != 0 {
@@ -110,6 +118,41 @@ func isAssignment(gap []byte) bool {
 	return len(bytes.Trim(gap, `"'[(<{*`)) == 0
 }
 
+// endOfValue returns where the value of a key ends, given its first piece.
+func endOfValue(line []byte, p *piece, gap []byte) int {
+	if bytes.IndexByte(gap[1:], '"') >= 0 {
+		return p.start + bytes.IndexByte(line[p.start:], '"')
+	}
+	end := p.end
+	for end < len(line) && line[end] > ' ' && line[end] != ',' && line[end] != ';' && line[end] != '=' {
+		end++
+	}
+	return end
+}
+
+// isCompound reports whether a word is made of several, as in UnitRemoved.
+func isCompound(p *piece, text []byte) bool {
+	return p.has&(dot|dash) != 0 || slices.ContainsFunc(text[1:], func(c byte) bool { return classOf(c) == upper })
+}
+
+// isInAddress reports whether a word such as "be" or "dead" is a group of a MAC or IPv6 address.
+func (r *lineReader) isInAddress(i int) bool {
+	p := &r.pieces[i]
+	if byteAt(r.line, p.start-1) != ':' && byteAt(r.line, p.end) != ':' || p.end-p.start > 4 || !isHex(r.line[p.start:p.end]) {
+		return false
+	}
+	start, end := p.start, p.end
+	for isAddressByte(byteAt(r.line, start-1)) {
+		start--
+	}
+	for isAddressByte(byteAt(r.line, end)) {
+		end++
+	}
+	return bytes.Count(r.line[start:end], []byte(":")) > 2
+}
+
+func isAddressByte(c byte) bool { return c == ':' || classOf(c) == digit || (c|0x20)-'a' < 6 }
+
 func (r *lineReader) isKey(p *piece) bool {
 	c, next := byteAt(r.line, p.end), byteAt(r.line, p.end+1)
 	return c == '=' || c == ' ' && next == '=' || c == '"' && next == ':' && r.isQuoted(p) && r.opensMember(p.start-2)
@@ -145,7 +188,7 @@ func (r *lineReader) isVerb(i int) bool {
 	if i > 1 && string(r.line[before.start:before.end]) == "to" {
 		return r.pieces[i-2].role&precedesVerb != 0
 	}
-	return before.role&(precedesVerb|outcome) == precedesVerb && r.pieces[i].start == before.end+1
+	return before.role&(precedesVerb|outcome|action) == precedesVerb && r.pieces[i].start == before.end+1
 }
 
 // isHinted reports whether a word is spelt or placed like a name: alone in
@@ -169,6 +212,6 @@ func (r *lineReader) isHinted(i int, gap []byte) bool {
 		return true
 	}
 	next := &r.pieces[i+1]
-	return next.start > p.end+1 || next.role&(grammar|outcome) != 0 || next.has&digit != 0 ||
+	return next.start > p.end+1 || next.role&constant != 0 || next.has&digit != 0 ||
 		r.isKey(next) || isParticiple(r.line[next.start:next.end])
 }

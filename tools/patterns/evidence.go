@@ -163,9 +163,9 @@ func weigh(groups []*group, family []sibling, values []positions) {
 			return // only hashes are equal
 		}
 	}
-	constant := where(groups[family[0].index].tokens, func(t token) bool { return t.word != 0 }) &^ holes
+	shared := where(groups[family[0].index].tokens, func(t token) bool { return t.word != 0 }) &^ holes
 	for i := range holes.each {
-		e := evidence{context: bits.OnesCount64(uint64(constant))}
+		e := evidence{context: bits.OnesCount64(uint64(shared))}
 		for _, s := range family {
 			e.see(groups[s.index].tokens[i])
 		}
@@ -226,4 +226,29 @@ func (e *evidence) makesValue(t token) bool {
 		return words >= enoughLabels || e.value && words >= enoughHinted
 	}
 	return e.value || words >= enoughPlain
+}
+
+// widenJoined makes a value of the word in "db:5432" or "12 (sh)" where another
+// group has values joined in that way, as in "10.0.0.1:5432" or "12 (python3)".
+// The two have different numbers of tokens, so they are never siblings.
+func widenJoined(groups []*group) {
+	byKey := make(map[uint64]*group, len(groups))
+	for _, g := range groups {
+		byKey[g.key] = g
+	}
+	values := make([]positions, len(groups))
+	for n, g := range groups {
+		if bits.OnesCount64(uint64(where(g.tokens, func(t token) bool { return t.word != 0 }))) < 3 {
+			continue
+		}
+		for i := range where(g.tokens, func(t token) bool { return t.kind == plain && t.joints != 0 }).each {
+			key, run := g.runKey(i)
+			if other := byKey[key]; other != nil && run < len(other.tokens) && g.tokens[i].joints&^other.tokens[run].joints == 0 {
+				values[n] |= 1 << i
+			}
+		}
+	}
+	for n, at := range values {
+		groups[n].widen(at)
+	}
 }

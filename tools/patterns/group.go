@@ -71,18 +71,16 @@ func (t *tally) add(other tally) {
 	}
 }
 
-// agree forgets the names that another line of the group does not share.
+// agree forgets the names that another line of the group does not share, and learns its joints.
 func (g *group) agree(other []token) {
 	for i := range g.tokens {
 		t := &g.tokens[i]
-		if t.names == 0 {
-			continue
-		}
 		if len(other) == len(g.tokens) {
+			t.joints |= other[i].joints
 			if other[i].names != t.names {
 				t.names = 0
 			}
-		} else if !slices.ContainsFunc(other, func(o token) bool { return o.names == t.names }) {
+		} else if t.names != 0 && !slices.ContainsFunc(other, func(o token) bool { return o.names == t.names }) {
 			t.names = 0
 		}
 	}
@@ -133,13 +131,32 @@ func unite(groups []*group, key func(*group) uint64) []*group {
 	})
 }
 
+// runKey is the group's key once a learned value and the values beside it are
+// one run. It takes the word at hole for a value, and says which token that joins.
+func (g *group) runKey(hole int) (key uint64, run int) {
+	length, inRun := 0, false
+	for i, t := range g.tokens {
+		isValue := t.kind.isValue() || i == hole
+		if !isValue {
+			key += term(t, length)
+		}
+		if !isValue || !inRun {
+			length++
+		}
+		if inRun = isValue; i == hole {
+			run = length - 1
+		}
+	}
+	return key + uint64(length), run
+}
+
 // finish generalises groups and sorts them, the most frequent first.
 func finish(groups []*group) []*group {
-	// A learned value may stand beside another value, and then they are one run.
-	groups = unite(generalise(groups), func(g *group) uint64 {
-		return keyOf(slices.CompactFunc(slices.Clone(g.tokens), func(a, b token) bool {
-			return a.kind.isValue() && b.kind.isValue()
-		}))
+	groups = generalise(groups)
+	widenJoined(groups)
+	groups = unite(groups, func(g *group) uint64 {
+		key, _ := g.runKey(-1)
+		return key
 	})
 	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(b.count, a.count) })
 	return groups

@@ -3,7 +3,6 @@ package patterns
 import (
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -38,22 +37,28 @@ func each(format, values string) []string {
 
 func TestLinesOfOneMessageShareAPattern(t *testing.T) {
 	for want, lines := range map[string][]string{
-		"listening on <*>":                  each("listening on %s", "10.0.0.1:80 localhost.localdomain:8080 /run/app.sock fe80::ab:cd"),
-		"took <*>":                          {"took 12 ms", "took 1.5 seconds", "took -3s"},
-		"took <*> ms":                       {"took 12 ms", "took 7 ms"},
-		"evicting <*> now":                  {"evicting b_1 now", "evicting b_2, b_3, b_4 now"},
-		"copied <*> in all":                 {"copied 12 bytes in all", "copied 2048 bytes (2 KiB) in all"},
-		"expires <*>":                       {"expires Mon Jan 4 10:00:00 UTC 2027", "expires Sat May 15 09:00:00 2027"},
-		"fetch <*> failed":                  each("fetch %s failed", "https://a.test/x?q=b,c&d=e http://b.test/"),
-		"session opened for user <*>":       each("session opened for user %s", "root deploy testing unknown"),
-		"password accepted for <*> from h1": each("password accepted for %s from h1", "root deploy git"),
-		"<*> joined the main channel":       each("%s joined the main channel", "ann bob cyd dee eli"),
-		`pull tag="<*>" queue=<*> n=<*>`:    {`pull tag="night run" queue=mail n=1`, `pull tag="x" queue=web n=2`},
-		`{"msg":"saved","by":"<*>"}`:        each(`{"msg":"saved","by":"%s"}`, "ann bob"),
-		"cannot open /etc/app.conf: <*>":    each("cannot open /etc/app.conf: %s", "2 13"),
-		"crc <*> mismatch":                  each("crc %s mismatch", "ffffffff 1a2b3c4d"),
-		"处理了<*>个请求":                         each("处理了%s个请求", "3 45"),
-		"\x1b[31mlost\x1b[0m <*>":           each("\x1b[31mlost\x1b[0m %s", "1 2"),
+		"listening on <*>":                    each("listening on %s", "10.0.0.1:80 localhost.localdomain:8080 /run/app.sock fe80::ab:cd"),
+		"took <*>":                            {"took 12 ms", "took 1.5 seconds", "took -3s"},
+		"took <*> ms":                         {"took 12 ms", "took 7 ms"},
+		"evicting <*> now":                    {"evicting b_1 now", "evicting b_2, b_3, b_4 now"},
+		"copied <*> in all":                   {"copied 12 bytes in all", "copied 2048 bytes (2 KiB) in all"},
+		"expires <*>":                         {"expires Mon Jan 4 10:00:00 UTC 2027", "expires Sat May 15 09:00:00 2027"},
+		"fetch <*> failed":                    each("fetch %s failed", "https://a.test/x?q=b,c&d=e http://b.test/"),
+		"session opened for user <*>":         each("session opened for user %s", "root deploy testing unknown"),
+		"password accepted for <*> from h1":   each("password accepted for %s from h1", "root deploy git"),
+		"<*> joined the main channel":         each("%s joined the main channel", "ann bob cyd dee eli"),
+		`pull tag="<*>" queue=<*> n=<*>`:      {`pull tag="night run" queue=mail n=1`, `pull tag="x" queue=web n=2`},
+		`{"msg":"saved","by":"<*>"}`:          each(`{"msg":"saved","by":"%s"}`, "ann bob"),
+		"cannot open /etc/app.conf: <*>":      each("cannot open /etc/app.conf: %s", "2 13"),
+		"crc <*> mismatch":                    each("crc %s mismatch", "ffffffff 1a2b3c4d"),
+		"lease for <*> ends":                  each("lease for %s ends", "00:11:43:e3:ba:c3 00:11:be:e3:ba:c3 2001:db8::a 2001:db8:dead::1"),
+		"copy <*> here":                       each("copy %s here", "/a/b.txt /a/[1,2]=Crash/Logs/b(1).txt"),
+		"connecting to <*> failed":            each("connecting to %s failed", "10.0.0.1:5432 primary:5432"),
+		"child <*> (<*>) has died":            each("child 7 (%s) has died", "python3 sh"),
+		`hold tag="<*>" n=<*>`:                {`hold tag="View Lock" n=1`, `hold tag="*launch*" n=1`},
+		"sent member=<*> signature=<*> n=<*>": {"sent member=UnitRemoved signature=so n=1", "sent member=Get signature=ssv n=1"},
+		"处理了<*>个请求":                           each("处理了%s个请求", "3 45"),
+		"\x1b[31mlost\x1b[0m <*>":             each("\x1b[31mlost\x1b[0m %s", "1 2"),
 		"mail of <*> was handed over <*> today": {
 			"mail of ann was handed over oak today", "mail of bob was handed over elm today", "mail of cyd was handed over fir today",
 			"mail of dan was handed over yew today", "mail of eli was handed over ash today",
@@ -76,6 +81,9 @@ func TestDifferentMessagesStayApart(t *testing.T) {
 		each("user %s", "added removed"),
 		each("%s cache size is 12", "page inode"),
 		{"closed by 10.0.0.1", "closed by 10.0.0.1 [preauth]"},
+		{"closed by 10.0.0.1:22", "closed by 10.0.0.1 [preauth]"},
+		{"10:00:01 the disk is slow", "10:00:01 maybe the disk is slow"},
+		each("copy of db backup=%s n=1", "daily failed error"),
 		{"found 3 stale locks here", "found no stale locks here"},
 	} {
 		if got := mine(lines...); len(got) != len(lines) {
@@ -132,9 +140,6 @@ func randomWords(r *rand.Rand, n int) string {
 func TestUnlikeLinesOverflowInBoundedMemory(t *testing.T) {
 	const lines = 100_000
 	r := rand.New(rand.NewPCG(1, 1))
-	var before, after runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&before)
 	m := NewMiner()
 	for i := range lines {
 		if i > lines/2 && i%100 == 0 {
@@ -143,10 +148,8 @@ func TestUnlikeLinesOverflowInBoundedMemory(t *testing.T) {
 			m.Add([]byte(randomWords(r, 9)), time.Time{})
 		}
 	}
-	runtime.GC()
-	runtime.ReadMemStats(&after)
-	if held := int64(after.HeapAlloc) - int64(before.HeapAlloc); held > 2*memoryBudget {
-		t.Errorf("the miner holds %d bytes", held)
+	if m.measure(); m.size > memoryBudget || len(m.byKey) > len(m.groups) {
+		t.Errorf("the miner holds %d bytes in %d groups, under %d keys", m.size, len(m.groups), len(m.byKey))
 	}
 	rows := m.Patterns()
 	if !rows[0].Overflow || rows[1].Pattern != "late but frequent" || rows[1].Count != 499 || total(rows) != lines {

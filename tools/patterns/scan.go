@@ -64,8 +64,27 @@ type token struct {
 	word   uint64 // hash of the word; 0 for values
 	names  uint32 // hash of the names among the values, while all lines agree on them
 	kind   kind
-	hinted bool // stands where names often do
-	owner  bool // follows a word such as "user"
+	joints joint // what stands between the values of a run, or between a word and the values beside it
+	hinted bool  // stands where names often do
+	owner  bool  // follows a word such as "user"
+}
+
+// A joint is a set of ways in which two parts of one value are joined.
+type joint uint8
+
+// jointOf knows the gaps in "host:80", "12 (sh)", "sshd[12]" and "a, b".
+func jointOf(gap []byte) joint {
+	switch string(gap) {
+	case ":":
+		return 1
+	case "(", " (":
+		return 2
+	case "[", " [":
+		return 4
+	case ",", ", ":
+		return 8
+	}
+	return 0
 }
 
 // A scanner splits lines into tokens. Its slices are reused for the next line.
@@ -88,6 +107,13 @@ func (s *scanner) scan(line []byte) []token {
 		p := &s.pieces[i]
 		t := reader.classify(i)
 		last := len(s.tokens) - 1
+		if last >= 0 && (t.kind.isValue() || s.tokens[last].kind.isValue()) {
+			if j := jointOf(line[s.pieces[i-1].end:p.start]); t.kind.isValue() {
+				s.tokens[last].joints |= j
+			} else {
+				t.joints = j
+			}
+		}
 		if !t.kind.isValue() || last < 0 || !s.tokens[last].kind.isValue() {
 			if last++; last == maxTokens {
 				s.pieces = s.pieces[:i]
@@ -189,11 +215,18 @@ func ornament(line []byte, start, end int) piece {
 // pathAt reads a path or a URL, in which most punctuation separates nothing.
 func pathAt(line []byte, start int) (p piece, next int) {
 	next = start
-	for ; next < len(line) && line[next] > ' '; next++ {
-		if c := line[next]; c == '"' || c == '\'' || c == ')' || c == ']' || c == '}' || c == '>' || c == '|' {
-			break
+	for open := 0; next < len(line) && line[next] > ' '; next++ {
+		c := line[next]
+		if classOf(c)&alphanumeric != 0 {
+			continue
 		}
-		if c := line[next]; (c == ',' || c == ';') && bytes.IndexByte(line[start:next], '?') < 0 {
+		if c == '(' || c == '[' || c == '{' {
+			open++
+		} else if c == ')' || c == ']' || c == '}' {
+			open--
+		}
+		if open < 0 || c == '"' || c == '\'' || c == '>' || c == '|' ||
+			open == 0 && (c == ',' || c == ';') && bytes.IndexByte(line[start:next], '?') < 0 {
 			break
 		}
 	}

@@ -11,13 +11,16 @@ type role uint16
 
 const (
 	outcome      role = 1 << iota // tells what happened, so it is never a value
-	grammar                       // joins other words, so it is never a value
+	action                        // tells what was done, so it is a value only after a key
+	grammar                       // joins other words, so it is a value only after a key
 	pointsAtName                  // the next word may well be a name
 	namesAccount                  // the next word is an account's name
 	precedesVerb                  // the next word, or the one after "to", is a verb
 	holdsProse                    // as a key, its value is a message and not a name
 	unit                          // belongs to the number before it
 	calendar                      // part of a date
+
+	constant = outcome | action | grammar
 )
 
 // longestKnown is the length past which no word has a role.
@@ -34,10 +37,10 @@ var vocabulary = sync.OnceValue(func() map[string]role {
 			critical crit alert emerg panic severe exception timeout invalid valid illegal unknown
 			active inactive idle busy ready dead alive online offline available unavailable
 			reachable unreachable healthy unhealthy full empty high low normal present absent
-			start stop restart reload begin end done complete finish exit enter open close
+			done complete accept reject allow deny drop reset abort found lost broken corrupt stuck hung`},
+		{action, `start stop restart reload begin end finish exit enter open close
 			enable disable add remove delete create update insert read write send sent receive
-			lock unlock mount unmount connect disconnect accept reject allow deny drop reset abort
-			found lost broken corrupt stuck hung startup shutdown login logout suspend resume
+			lock unlock mount unmount connect disconnect startup shutdown login logout suspend resume
 			sleep wake get put post head patch options ipv4 ipv6`},
 		{grammar, `a an the this that these those is are was were be been has have had do does did
 			will would can could should must may not and or but if then than so it its all any some
