@@ -76,6 +76,20 @@ func (a *app) catalogue(ctx context.Context) ([]tool.Description, error) {
 	return a.tools, err
 }
 
+// toolsFor returns at least the tools that a command line may mean. A few
+// cost far less to fetch, read and make commands of than all.
+func (a *app) toolsFor(ctx context.Context, line firstReading) ([]tool.Description, error) {
+	// describe borrows the nouns of get.
+	if a.unattended || line.words[0] == verbDescribe {
+		return a.catalogue(ctx)
+	}
+	session, err := a.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return session.Catalogue(ctx, line.words[:min(len(line.words), 2)]...)
+}
+
 // describe finds one of the server's tools.
 func (a *app) describe(ctx context.Context, name string) (*tool.Description, error) {
 	tools, err := a.catalogue(ctx)
@@ -153,7 +167,7 @@ func (a *app) execute(ctx context.Context, args []string) error {
 		defer cancel()
 	}
 	if !first.version && (len(first.words) == 0 || subcommand(root, first.words[0]) == nil) {
-		switch tools, err := a.catalogue(ctx); {
+		switch tools, err := a.toolsFor(ctx, first); {
 		case err == nil:
 			a.addVerbs(root, tools)
 		case !a.unattended:
@@ -204,7 +218,10 @@ func glance(args []string) firstReading {
 	flags.Bool("merge", true, "")
 	flags.BoolVarP(&r.version, "version", "v", false, "")
 	_ = flags.Parse(args) // the second reading reports what is wrong
-	if r.words = flags.Args(); len(r.words) > 0 && r.words[0] == "help" {
+	if r.words = flags.Args(); flags.ArgsLenAtDash() >= 0 {
+		r.words = r.words[:flags.ArgsLenAtDash()]
+	}
+	if len(r.words) > 0 && r.words[0] == "help" {
 		r.words = r.words[1:]
 	}
 	r.version = r.version && len(r.words) == 0

@@ -30,7 +30,7 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 	for i := range tools {
 		d := &tools[i]
 		a.place(root, &toolCommand{tool: d, pattern: parsePattern(verbTool+" "+d.Name, d.Args)})
-		for _, text := range commandsOf(d) {
+		for _, text := range d.Commands {
 			c := &toolCommand{tool: d, pattern: parsePattern(text, d.Args)}
 			if a.place(root, c) && c.words[0] == verbGet {
 				reads = append(reads, c)
@@ -50,14 +50,6 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 			addOtherNumbers(verb)
 		}
 	}
-}
-
-// commandsOf adds the one command that fleetctl names by itself.
-func commandsOf(d *tool.Description) []string {
-	if d.Name == "list_hosts" {
-		return append([]string{"inventory [HOST]"}, d.Commands...)
-	}
-	return d.Commands
 }
 
 // place puts a tool's command at its words, unless they are taken.

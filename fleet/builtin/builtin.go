@@ -20,7 +20,7 @@ var ListHosts = tool.Define(tool.Spec[ListHostsArgs, HostList]{
 	Doc:      "Lists the hosts that you have a grant on, with their state and labels. Start here; with host, it previews a selector. It contacts no host.",
 	Effect:   tool.Read,
 	Fleet:    true,
-	Commands: []string{"get hosts [HOST]"},
+	Commands: []string{"inventory [HOST]", "get hosts [HOST]"},
 })
 
 // ListHostsArgs are the list arguments, with a limit that a whole fleet fits in.

@@ -3,6 +3,8 @@ package client
 import (
 	"context"
 	"fmt"
+	"net/url"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -34,8 +36,13 @@ func (c *Client) ReadResource(ctx context.Context, uri string, options ...Option
 }
 
 // Catalogue describes the server's tools more fully than MCP's own list does.
-func (c *Client) Catalogue(ctx context.Context) ([]tool.Description, error) {
-	content, err := c.ReadResource(ctx, "fleet://catalogue")
+// Given a verb and a noun of fleetctl, it may leave out the tools of other commands.
+func (c *Client) Catalogue(ctx context.Context, command ...string) ([]tool.Description, error) {
+	uri := "fleet://catalogue"
+	if len(command) > 0 {
+		uri += "?command=" + url.QueryEscape(strings.Join(command, " "))
+	}
+	content, err := c.ReadResource(ctx, uri)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the server's catalogue: %w", err)
 	}

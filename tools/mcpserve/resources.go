@@ -147,8 +147,8 @@ func (r *request) readResource() (Reply, *Error) {
 
 // content returns a resource's type, and its text as a JSON string.
 func (r *request) content(uri string) (mime string, text []byte, err error) {
-	if base, _, _ := strings.Cut(uri, "?"); base == catalogueURI {
-		text, err = r.server.catalogue()
+	if base, query, _ := strings.Cut(uri, "?"); base == catalogueURI {
+		text, err = r.server.describeTools(query)
 		return jsonType, text, err
 	}
 	res, err := r.server.resolve(uri)

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"fleetmcp/tools/tool"
@@ -76,22 +75,12 @@ func New(opts Options) *Server {
 	s.views = sync.OnceValue(func() []view {
 		return slices.DeleteFunc(allViews(), func(v view) bool { return !s.has(v.tool) })
 	})
-	s.catalogue = sync.OnceValues(s.encodeCatalogue)
+	s.catalogue = sync.OnceValues(func() ([]byte, error) { return encodeCatalogue(s.tools) })
 	return s
 }
 
 func (s *Server) has(name string) bool {
 	return slices.ContainsFunc(s.tools, func(t *tool.Tool) bool { return t.Name == name })
-}
-
-// encodeCatalogue returns the text of fleet://catalogue as a JSON string.
-func (s *Server) encodeCatalogue() ([]byte, error) {
-	descriptions := make([]*tool.Description, len(s.tools))
-	for i, t := range s.tools {
-		descriptions[i] = t.Describe()
-	}
-	text, err := json.Marshal(descriptions)
-	return quote(text), err
 }
 
 // Tools returns the catalogue that is served.
