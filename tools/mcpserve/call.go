@@ -34,7 +34,8 @@ func (r *request) callTool() (Reply, *Error) {
 	}
 	if err != nil {
 		failure := asFailure(err)
-		if failure.Status == tool.StatusInvalid && r.revision < revisionWithToolErrors {
+		// State that fails its check is the client's fault, which the protocol wants told as its own error.
+		if failure.Status == tool.StatusInvalid && r.revision < revisionWithToolErrors || failure.Code == codeInvalidConfirmation {
 			return Reply{}, toolError(jsonrpc.CodeInvalidParams, failure, "")
 		}
 		out = tool.Output{JSON: encode(failure), Failed: true}

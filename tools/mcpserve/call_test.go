@@ -161,7 +161,7 @@ func TestStatelessConfirmationIsBoundAndUsedOnce(t *testing.T) {
 			return pipe(t, b.Server, user, mcptest.Request("2", "tools/call", fmt.Sprintf(
 				`"name":%q,"arguments":{%s},"requestState":%q,"inputResponses":{"confirm":%s},"_meta":{%s}`, name, args, state, answer, mcptest.Stateless)))[0]
 		}
-		invalid := []string{"result.structuredContent.code", "invalid_confirmation", "result.structuredContent.status", string(tool.StatusDenied)}
+		invalid := []string{"error.code", "-32602", "error.data.code", "invalid_confirmation", "error.data.status", string(tool.StatusDenied)}
 
 		state := ask()
 		repeat(b, "bob", "change", args, state, yes).Want(t, invalid...)

@@ -22,6 +22,7 @@ const (
 	consentLifetime = 10 * time.Minute
 
 	codeConfirmationRequired = "confirmation_required"
+	codeInvalidConfirmation  = "invalid_confirmation"
 	cannotAsk                = "the grant needs a person to confirm this call, and this client cannot ask (it declares no form elicitation): use a client that can, or fleetctl"
 
 	// The form has a field, so that a client which accepts empty forms unseen confirms nothing.
@@ -143,7 +144,7 @@ func (r *request) redeemConsent() (string, error) {
 	}
 	digest, ok := r.server.consents.redeem(r.subject(), r.Params.RequestState)
 	if !ok {
-		return "", tool.Denied("invalid_confirmation", "this confirmation is expired, used, or for another call, and nothing ran: make the call again without it")
+		return "", tool.Denied(codeInvalidConfirmation, "this confirmation is expired, used, or for another call, and nothing ran: make the call again without it")
 	}
 	return digest, r.Params.InputResponses.Confirm.check()
 }
