@@ -9,16 +9,23 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2/maybe"
 	"github.com/pelletier/go-toml/v2"
 )
 
+// A Pin gives an entry that exists the host keys that it lacked.
+type Pin struct {
+	Table, Name string // "hosts" or "jumps", and the entry's name
+	Keys        Login  // only HostKeys or KnownHosts
+}
+
 // Append adds the hosts and jump hosts of more to the hosts.toml at path, which
 // need not exist. What the file held stays as it was written, comments included.
 // The file is replaced atomically, and only if the whole would load.
-func Append(path string, more *File) error {
-	data, err := Appended(path, more)
+func Append(path string, more *File, pins ...Pin) error {
+	data, err := Appended(path, more, pins...)
 	if err != nil {
 		return err
 	}
@@ -31,7 +38,7 @@ func Append(path string, more *File) error {
 }
 
 // Appended returns what Append would write.
-func Appended(path string, more *File) ([]byte, error) {
+func Appended(path string, more *File, pins ...Pin) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -39,6 +46,9 @@ func Appended(path string, more *File) ([]byte, error) {
 	old, err := parse(path, data)
 	if err != nil {
 		return nil, err
+	}
+	if data, err = withPins(data, pins); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	var added bytes.Buffer
 	for _, name := range slices.Sorted(maps.Keys(more.Jumps)) {
@@ -66,7 +76,7 @@ func Appended(path string, more *File) ([]byte, error) {
 	switch {
 	case len(data) == 0:
 		tables = bytes.TrimPrefix(tables, []byte("\n"))
-	case !bytes.HasSuffix(data, []byte("\n")):
+	case len(tables) > 0 && !bytes.HasSuffix(data, []byte("\n")):
 		tables = append([]byte("\n"), tables...)
 	}
 	if bytes.Contains(data, []byte("\r\n")) {
@@ -77,6 +87,39 @@ func Appended(path string, more *File) ([]byte, error) {
 		return nil, err
 	}
 	return data, nil
+}
+
+// withPins writes each pin's keys beneath the header of its table.
+func withPins(data []byte, pins []Pin) ([]byte, error) {
+	pending := map[string]Pin{}
+	for _, pin := range pins {
+		pending["["+pin.Table+"."+pin.Name+"]"] = pin
+	}
+	bare := strings.NewReplacer(`"`, "", "'", "", " ", "", "\t", "", "\r", "", "\n", "", "\ufeff", "")
+	var out bytes.Buffer
+	for line := range strings.Lines(string(data)) {
+		out.WriteString(line)
+		header, _, _ := strings.Cut(bare.Replace(line), "#")
+		pin, ok := pending[header]
+		if !ok {
+			continue
+		}
+		delete(pending, header)
+		keys, err := toml.Marshal(pin.Keys)
+		if err != nil {
+			return nil, err
+		}
+		if strings.HasSuffix(line, "\r\n") {
+			keys = bytes.ReplaceAll(keys, []byte("\n"), []byte("\r\n"))
+		} else if !strings.HasSuffix(line, "\n") {
+			out.WriteByte('\n')
+		}
+		out.Write(keys)
+	}
+	if len(pending) > 0 {
+		return nil, fmt.Errorf("there is no line %s to put a host key beneath; write that entry as a table", slices.Min(slices.Collect(maps.Keys(pending))))
+	}
+	return out.Bytes(), nil
 }
 
 func writeTable(out *bytes.Buffer, kind, name string, entry any) error {

@@ -24,6 +24,7 @@ func (a *app) builtins() []*cobra.Command {
 		a.pingCommand(),
 		a.explainCommand(),
 		a.resourceCommand(),
+		a.importCommand(),
 		a.contextCommand(),
 		a.mcpConfigCommand(),
 	}

@@ -226,9 +226,9 @@ func (a *ansible) candidates(sshConfig string) ([]*candidate, error) {
 				names = append(names, g.name)
 			}
 		}
-		if slices.Sort(names); len(names) > 0 {
-			c.Labels = inventory.Labels{GroupLabel: names}
-		}
+		// The label is there even with no value, which says that the host is in no group.
+		slices.Sort(names)
+		c.Labels = inventory.Labels{GroupLabel: names}
 		vars := scope{layers: slices.Concat(layers, folderLayers, h.vars, []variables{{"inventory_hostname": &h.name}})}
 		if c.problem = c.Labels.Validate(); c.problem == nil {
 			c.problem = vars.describe(c, sshConfig)

@@ -57,7 +57,7 @@ type Source struct {
 // An Import is what a source adds to hosts.toml.
 type Import struct {
 	inventory.File
-	// Extras has an entry for the Login of each new host and jump host, but for local hosts.
+	// Extras has an entry for the Login of each host and of each jump host on its way, but for local hosts.
 	Extras map[*inventory.Login]*Extra
 	// Notes are what the user should know of the result.
 	Notes []string

@@ -36,7 +36,7 @@ func (im *Import) complete(ctx context.Context, hosts []*candidate, existing map
 	for batch := range slices.Chunk(hosts, 8*runtime.NumCPU()) {
 		found := evaluateAll(ctx, batch)
 		for i, c := range batch {
-			extra := new(Extra)
+			extra := &Extra{KnownHosts: []string{sshconfig.ExpandHome("~/.ssh/known_hosts"), "/etc/ssh/ssh_known_hosts"}}
 			if c.ssh != nil && c.problem == nil {
 				extra, c.problem = r.route(ctx, c, found[i])
 			}
@@ -49,7 +49,9 @@ func (im *Import) complete(ctx context.Context, hosts []*candidate, existing map
 				im.note("%s is left out: it is another name for %s", c.Name, firstAlias[id])
 				continue
 			}
-			firstAlias[id] = c.Name
+			if firstAlias[id] = c.Name; c.User == "git" {
+				im.note("%s logs in as git, so it may be no server of yours; --only 'all,!%s' leaves it out", c.Name, c.Name)
+			}
 			if im.Hosts = append(im.Hosts, &c.Host); c.Via != inventory.ViaLocal {
 				extra.Password, im.Extras[&c.Login] = c.password, extra
 			}
@@ -131,6 +133,7 @@ func (r *router) nameJump(alias string, login *inventory.Login, extra *Extra) st
 			return name
 		}
 		if known.Address == login.Address && known.User == login.User && known.IdentityFile == login.IdentityFile {
+			r.Extras[known] = extra
 			return name
 		}
 	}

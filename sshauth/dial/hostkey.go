@@ -3,6 +3,8 @@ package dial
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -101,6 +103,25 @@ func (h HostKeys) OnRecord(address string) (keys []ssh.PublicKey, byAuthority bo
 		return nil, false, err
 	}
 	return slices.DeleteFunc(t.keys, func(key ssh.PublicKey) bool { return hasKey(t.revoked, key) }), len(t.authorities) > 0, nil
+}
+
+// ShownKey returns the key that the server shows, without logging in. It
+// refuses a key that HostKeys has as revoked, and otherwise trusts nothing.
+func (t Target) ShownKey(ctx context.Context) (ssh.PublicKey, error) {
+	trusted, err := t.HostKeys.forAddress(t.Address)
+	if err != nil {
+		return nil, err
+	}
+	// With nothing on record every key is refused, and the refusal carries it.
+	_, err = Target{Address: t.Address, Jump: t.Jump}.Dial(ctx)
+	refusal, ok := errors.AsType[*HostKeyError](err)
+	if !ok {
+		return nil, err
+	}
+	if refusal.Problem = Revoked; hasKey(trusted.revoked, refusal.Key) {
+		return nil, refusal
+	}
+	return refusal.Key, nil
 }
 
 // algorithms puts the kinds of key on record first. Otherwise a server with
