@@ -29,9 +29,9 @@ type lineReader struct {
 func (r *lineReader) classify(i int) token {
 	p := &r.pieces[i]
 	text := r.line[p.start:p.end]
-	var before piece
+	before := new(piece)
 	if i > 0 {
-		before = r.pieces[i-1]
+		before = &r.pieces[i-1]
 	}
 	gap := r.line[before.end:p.start]
 	assigned := i > 0 && isAssignment(gap)
@@ -184,7 +184,7 @@ func (r *lineReader) isVerb(i int) bool {
 	if i == 0 {
 		return false
 	}
-	before := r.pieces[i-1]
+	before := &r.pieces[i-1]
 	if i > 1 && string(r.line[before.start:before.end]) == "to" {
 		return r.pieces[i-2].role&precedesVerb != 0
 	}

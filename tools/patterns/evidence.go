@@ -125,7 +125,7 @@ type sibling struct {
 // widenAll weighs a proposal and reports whether any group changed. All is
 // decided before anything changes, so the order of the lines does not matter.
 func widenAll(groups []*group, propose proposal) (changed bool) {
-	var all []sibling
+	all := make([]sibling, 0, 2*len(groups))
 	for i, g := range groups {
 		all = append(all, sibling{g.key, 0, i})
 		propose(g, func(holes positions) {

@@ -90,13 +90,13 @@ func jointOf(gap []byte) joint {
 // A scanner splits lines into tokens. Its slices are reused for the next line.
 type scanner struct {
 	seed   maphash.Seed
-	roles  map[string]role
+	words  *lexicon
 	pieces []piece
 	tokens []token
 }
 
 func newScanner() scanner {
-	return scanner{seed: maphash.MakeSeed(), roles: vocabulary()}
+	return scanner{seed: maphash.MakeSeed(), words: vocabulary()}
 }
 
 func (s *scanner) scan(line []byte) []token {
@@ -143,14 +143,14 @@ func (s *scanner) split(line []byte) {
 			i = skipSeparator(line, i)
 			continue
 		}
-		var p piece
-		if p, i = nextPiece(line, i); p.end == p.start {
-			continue
+		// The piece is filled in place: copying one that was just written stalls the processor.
+		s.pieces = append(s.pieces, piece{})
+		p := &s.pieces[len(s.pieces)-1]
+		if i = p.read(line, i); p.end == p.start {
+			s.pieces = s.pieces[:len(s.pieces)-1]
+		} else if p.has&(dot|slash|atSign) == 0 && classOf(line[p.start]) != digit {
+			p.role = s.words.roleOf(line[p.start:p.end])
 		}
-		if p.has&(dot|slash|atSign) == 0 && classOf(line[p.start]) != digit {
-			p.role = roleOf(s.roles, line[p.start:p.end])
-		}
-		s.pieces = append(s.pieces, p)
 	}
 }
 
@@ -164,19 +164,19 @@ func skipSeparator(line []byte, i int) int {
 	return i + 1
 }
 
-// nextPiece reads the piece at i, which may be empty, and returns where to go on.
-func nextPiece(line []byte, i int) (p piece, next int) {
+// read takes the piece at i, which may be empty, and returns where to go on.
+func (p *piece) read(line []byte, i int) (next int) {
 	start := i
 	for ; i < len(line) && classOf(line[i])&alphanumeric == 0; i++ {
 		switch classOf(line[i]) {
 		case slash:
-			return pathAt(line, start+bytes.LastIndexByte(line[start:i], '\'')+1)
+			return p.readPath(line, start+bytes.LastIndexByte(line[start:i], '\'')+1)
 		case 0:
-			return ornament(line, start, i), i
+			return p.readOrnament(line, start, i)
 		}
 	}
 	if i == len(line) {
-		return ornament(line, start, i), i
+		return p.readOrnament(line, start, i)
 	}
 	p.start = i
 	if i > start && line[i-1] == '-' && classOf(line[i]) == digit {
@@ -199,21 +199,21 @@ func nextPiece(line []byte, i int) (p piece, next int) {
 		}
 	}
 	if byteAt(line, i) == ':' && (bytes.HasPrefix(line[i:], []byte("://")) || byteAt(line, i+1) == '\\') {
-		return pathAt(line, p.start)
+		return p.readPath(line, p.start)
 	}
-	return p, i
+	return i
 }
 
-// ornament makes a word of a row of symbols that stands alone, such as "***".
-func ornament(line []byte, start, end int) piece {
-	if end-start < 3 || byteAt(line, start-1) > ' ' {
-		return piece{}
+// readOrnament makes a word of a row of symbols that stands alone, such as "***".
+func (p *piece) readOrnament(line []byte, start, end int) (next int) {
+	if end-start >= 3 && byteAt(line, start-1) <= ' ' {
+		*p = piece{start: start, end: start + 3, has: symbol}
 	}
-	return piece{start: start, end: start + 3, has: symbol, role: grammar}
+	return end
 }
 
-// pathAt reads a path or a URL, in which most punctuation separates nothing.
-func pathAt(line []byte, start int) (p piece, next int) {
+// readPath takes a path or a URL, in which most punctuation separates nothing.
+func (p *piece) readPath(line []byte, start int) (next int) {
 	next = start
 	for open := 0; next < len(line) && line[next] > ' '; next++ {
 		c := line[next]
@@ -234,7 +234,8 @@ func pathAt(line []byte, start int) (p piece, next int) {
 	for end > start+1 && (line[end-1] == '.' || line[end-1] == ':' || line[end-1] == ',') {
 		end--
 	}
-	return piece{start: start, end: end, has: slash | dot}, max(next, start+1)
+	*p = piece{start: start, end: end, has: slash | dot}
+	return max(next, start+1)
 }
 
 // byteAt returns 0 outside the line.

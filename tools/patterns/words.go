@@ -26,8 +26,16 @@ const (
 // longestKnown is the length past which no word has a role.
 const longestKnown = 14
 
-var vocabulary = sync.OnceValue(func() map[string]role {
-	roles := make(map[string]role)
+// A lexicon knows the roles of words.
+type lexicon struct {
+	roles map[string]role
+	// lengths has a bit for each known word, by its first and last letter. It
+	// spares most other words the map.
+	lengths [32][32]uint16
+}
+
+var vocabulary = sync.OnceValue(func() *lexicon {
+	l := &lexicon{roles: make(map[string]role)}
 	for _, list := range []struct {
 		role  role
 		words string
@@ -63,15 +71,16 @@ var vocabulary = sync.OnceValue(func() map[string]role {
 			july august september october november december`},
 	} {
 		for word := range strings.FieldsSeq(list.words) {
-			roles[word] |= list.role
+			l.roles[word] |= list.role
+			l.lengths[word[0]%32][word[len(word)-1]%32] |= 1 << len(word)
 		}
 	}
-	return roles
+	return l
 })
 
 // roleOf looks a word up whatever its letter case.
-func roleOf(roles map[string]role, word []byte) role {
-	if len(word) > longestKnown {
+func (l *lexicon) roleOf(word []byte) role {
+	if len(word) > longestKnown || l.lengths[word[0]%32][word[len(word)-1]%32]&(1<<len(word)) == 0 {
 		return 0
 	}
 	var lower [longestKnown]byte
@@ -81,7 +90,7 @@ func roleOf(roles map[string]role, word []byte) role {
 		}
 		lower[i] = c
 	}
-	return roles[string(lower[:len(word)])]
+	return l.roles[string(lower[:len(word)])]
 }
 
 // isParticiple reports whether word reads like "stopped" or "stopping".
