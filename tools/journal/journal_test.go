@@ -2,6 +2,7 @@ package journal
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -135,5 +136,20 @@ func TestALoginNameCannotForgeItsAddress(t *testing.T) {
 	m := sshdVerdict().FindStringSubmatch("Failed password for invalid user x from 192.0.2.1 port 1 ssh2 from 192.0.2.9 port 50 ssh2")
 	if m == nil || m[3] != "192.0.2.9" {
 		t.Errorf("got %q", m)
+	}
+}
+
+func TestASearchWorksWithAJournalctlThatLacksPCRE(t *testing.T) {
+	dir := t.TempDir()
+	const script = `#!/bin/sh
+case "$*" in *--grep*) echo "Compiled without pattern matching support" >&2; exit 1; esac
+printf 'MESSAGE=hay\n\nMESSAGE=needle\n\n'`
+	if err := os.WriteFile(dir+"/journalctl", []byte(script), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir)
+	got := tooltest.Run[listLogsResult](t, tooltest.NewCall(t), listLogsTool(), `{"since":"1h","grep":"needle"}`).Logs
+	if len(got) != 1 || got[0].Message != "needle" {
+		t.Errorf("got %+v", got)
 	}
 }

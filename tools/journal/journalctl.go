@@ -11,10 +11,6 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-const joinGroup = "add the account to the group systemd-journal, or use another run_as"
-
-var errNoAccess = tool.Failed("journal_access_denied", "this account may not read the system's journal: %s", joinGroup)
-
 // journalctl streams the entries that args select, until each returns false.
 // limited reports that the account sees only what it has logged itself.
 func journalctl(ctx context.Context, args []string, each func(*record) bool) (limited bool, err error) {
@@ -33,7 +29,9 @@ func journalctl(ctx context.Context, args []string, each func(*record) bool) (li
 	}
 
 	entries := newExportReader(stdout)
-	for err = entries.next(); err == nil && each(&entries.record); {
+	err = entries.next()
+	found := err == nil
+	for err == nil && each(&entries.record) {
 		err = entries.next()
 	}
 	// Output that ends, even in mid-entry, is explained by how journalctl exits.
@@ -44,18 +42,20 @@ func journalctl(ctx context.Context, args []string, each func(*record) bool) (li
 	exit := cmd.Wait()
 
 	said := strings.TrimSpace(stderr.String())
-	limited = strings.Contains(said, "not seeing messages from")
+	files := localStore()
+	limited = files.limited()
+	noMatch := !found && said == "" && cmd.ProcessState.ExitCode() == 1 // how --grep says so
 	switch {
 	case ctx.Err() != nil:
 		return limited, ctx.Err()
 	case strings.Contains(said, "insufficient permissions"):
 		return limited, errNoAccess
-	case strings.Contains(said, "No journal files were found"):
-		return limited, tool.Failed("journal_unavailable", "this host keeps no journal: read its log files with search_files")
-	case ended && exit != nil:
+	case ended && exit != nil && !noMatch:
 		return limited, fmt.Errorf("journalctl: %s (%w)", said[strings.LastIndexByte(said, '\n')+1:], exit)
 	case err != nil && !errors.Is(err, io.EOF):
 		return limited, fmt.Errorf("reading the output of journalctl: %w", err)
+	case !found && !limited && !files.exists():
+		return limited, errNoJournal
 	}
 	return limited, nil
 }

@@ -2,7 +2,9 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 
@@ -24,7 +26,7 @@ type selection struct {
 
 	uid, ownManager string
 	shown           map[unitRef]bool
-	// limited is set once journalctl has said that the account sees only its own entries.
+	// limited is set once the account has turned out to see only its own entries.
 	limited bool
 }
 
@@ -53,9 +55,21 @@ func (s *selection) scan(ctx context.Context, flags []string, each func(*Entry, 
 // scanWhile is scan that also ends at the first record, selected or not, that fails while.
 func (s *selection) scanWhile(ctx context.Context, flags []string, while func(*record) bool, each func(*Entry, *record) bool) error {
 	var e Entry
-	limited, err := journalctl(ctx, slices.Concat(flags, s.flags), func(r *record) bool {
-		return while(r) && (!s.pick(ctx, r, &e) || each(&e, r))
-	})
+	began := false
+	read := func(more ...string) (bool, error) {
+		return journalctl(ctx, slices.Concat(more, flags, s.flags), func(r *record) bool {
+			began = true
+			return while(r) && (!s.pick(ctx, r, &e) || each(&e, r))
+		})
+	}
+	var narrowing []string
+	if c := clueOf(s.grep); c.length > 0 {
+		narrowing = []string{"--grep=" + c.pattern, "--case-sensitive=true"}
+	}
+	limited, err := read(narrowing...)
+	if _, refused := errors.AsType[*exec.ExitError](err); refused && narrowing != nil && !began {
+		limited, err = read() // many builds of journalctl lack PCRE
+	}
 	// An account's own journal has all that its manager logs.
 	s.limited = s.limited || limited && s.scope != manager.User
 	return err

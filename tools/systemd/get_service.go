@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"fleetmcp/tools/journal"
@@ -75,6 +76,19 @@ func (u *units) getService(ctx context.Context, call *tool.Call, args unitArgs) 
 	if !unit.Found {
 		return r, m.NotFound(ctx, call.Limits, unit.ID)
 	}
+
+	// Starting journalctl takes longer than all the rest, so that goes on meanwhile.
+	var tails sync.WaitGroup
+	var logs, transitions []journal.Entry
+	var logsErr, transitionsErr error
+	defer tails.Wait()
+	tails.Go(func() {
+		logs, logsErr = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: logLines})
+	})
+	tails.Go(func() {
+		transitions, transitionsErr = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: transitionLines, ManagerOnly: true})
+	})
+
 	var (
 		starting, started, stopping, stopped manager.Timestamp
 		memory, cpu, tasks                   *manager.Counter
@@ -99,10 +113,9 @@ func (u *units) getService(ctx context.Context, call *tool.Call, args unitArgs) 
 		return r, err
 	}
 
+	tails.Wait()
+	r.Logs, r.Transitions = logs, transitions
 	// A journal that cannot be read is worth a note, not the loss of the rest.
-	var logsErr, transitionsErr error
-	r.Logs, logsErr = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: logLines})
-	r.Transitions, transitionsErr = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: transitionLines, ManagerOnly: true})
 	if err := cmp.Or(logsErr, transitionsErr); err != nil {
 		r.Note = "log lines are missing: " + err.Error()
 	}
