@@ -36,9 +36,7 @@ var setSysctl = tool.Define(tool.Spec[setSysctlArgs, SysctlChange]{
 	Idempotent: true,
 	Commands:   []string{"set sysctl KEY VALUE"},
 	Limit:      tool.Sysctls,
-	Touches: func(a setSysctlArgs) tool.Targets {
-		return tool.Targets{Sysctls: []string{string(a.Key)}, AnyCommand: a.Key.namesProgram()}
-	},
+	Touches:    setSysctlArgs.targets,
 	Run: func(_ context.Context, call *tool.Call, args setSysctlArgs) (SysctlChange, error) {
 		return writeSysctl(sysctlDir, call, args)
 	},
@@ -215,6 +213,10 @@ func noSuchSysctl(dir string, key sysctlKey) error {
 		known = append(known, string(k))
 	}
 	return tool.Failed("sysctl_not_found", "this kernel has no parameter %q%s", key, tool.Suggest(string(key), known))
+}
+
+func (a setSysctlArgs) targets() tool.Targets {
+	return tool.Targets{Sysctls: []string{string(a.Key)}, AnyCommand: a.Key.namesProgram()}
 }
 
 // Validate refuses what the kernel would store only in part.

@@ -47,14 +47,15 @@ func readDpkg(_ context.Context, status string) ([]Package, error) {
 
 func parseDpkg(text []byte) []Package {
 	return parseStanzas(text, func(p *Package, field, value []byte) {
-		switch string(field) {
-		case "Package":
+		is := func(name string) bool { return len(field) == len(name) && strings.EqualFold(string(field), name) }
+		switch {
+		case is("Package"):
 			p.Name = string(value)
-		case "Version":
+		case is("Version"):
 			p.Version = string(value)
-		case "Architecture":
+		case is("Architecture"):
 			p.Arch = string(value)
-		case "Status": // "WANT FLAG STATE"
+		case is("Status"): // "WANT FLAG STATE"
 			p.Held = bytes.HasPrefix(value, []byte("hold "))
 			if state := value[bytes.LastIndexByte(value, ' ')+1:]; string(state) != "installed" {
 				p.State = string(state)
@@ -114,7 +115,7 @@ func parseStanzas(text []byte, set func(p *Package, field, value []byte)) (found
 		}
 		p = Package{}
 	}
-	for line := range bytes.Lines(text) {
+	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
 		switch line[0] {
 		case ' ', '\t':
 		case '\n', '\r':

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -102,11 +103,12 @@ func (t *Table) Sample(ctx context.Context, pid int, interval time.Duration) ([]
 }
 
 func (t *Table) scan(ctx context.Context, only int) (processes []Process, err error) {
-	pids := []int{only}
-	if only == 0 {
-		if pids, err = t.dir.numbers(); err != nil {
-			return nil, err
-		}
+	pids, err := t.dir.numbers()
+	if err != nil {
+		return nil, err
+	}
+	if only != 0 { // /proc would also answer for a thread, which it does not list
+		pids = slices.DeleteFunc(pids, func(pid int) bool { return pid != only })
 	}
 	processes = make([]Process, 0, len(pids))
 	for _, pid := range pids {

@@ -73,7 +73,7 @@ func readFilesystems(ctx context.Context, call *tool.Call, args filesystemsArgs)
 	}
 	var result Filesystems
 	rows := tool.NewRows[Filesystem](call)
-	for _, f := range measure(ctx, mounts, args.Path != "" || args.Type != "") {
+	for _, f := range measure(ctx, statfs, mounts, args.Path != "" || args.Type != "") {
 		if rows.Add(&f); f.Stuck {
 			result.Stuck = append(result.Stuck, f.Mountpoint)
 		}
@@ -85,7 +85,7 @@ func readFilesystems(ctx context.Context, call *tool.Call, args filesystemsArgs)
 // ReadFilesystems returns every filesystem that has space, or may have.
 func ReadFilesystems(ctx context.Context) ([]Filesystem, error) {
 	mounts, err := visibleMounts()
-	return measure(ctx, mounts, false), err
+	return measure(ctx, statfs, mounts, false), err
 }
 
 // visibleMounts leaves out the mounts that a later one covers, at the same
@@ -134,7 +134,7 @@ func holding(ctx context.Context, mounts []*mountinfo.Info, path string) ([]*mou
 		return found
 	}
 	seeming := deepest(path)
-	if f := measure(ctx, seeming, true); len(f) > 0 && f[0].Stuck {
+	if f := measure(ctx, statfs, seeming, true); len(f) > 0 && f[0].Stuck {
 		return seeming, nil
 	}
 	resolved, err := links.start(path, func() (string, error) { return filepath.EvalSymlinks(path) }).wait(ctx)
@@ -148,11 +148,11 @@ func holding(ctx context.Context, mounts []*mountinfo.Info, path string) ([]*mou
 type space struct{ size, free, available, inodes, freeInodes uint64 }
 
 // measure asks all mounts at once, so that any number of stuck ones cost one wait.
-func measure(ctx context.Context, mounts []*mountinfo.Info, keepEmpty bool) (filesystems []Filesystem) {
+func measure(ctx context.Context, ask func(path string) (space, error), mounts []*mountinfo.Info, keepEmpty bool) (filesystems []Filesystem) {
 	asked := make([]*probe[space], len(mounts))
 	for i, m := range mounts {
 		if !hasNoSpace(m.FSType) {
-			asked[i] = spaces.start(fmt.Sprint(m.ID, m.Major, m.Minor, m.Mountpoint), func() (space, error) { return statfs(m.Mountpoint) })
+			asked[i] = spaces.start(fmt.Sprint(m.ID, m.Major, m.Minor, m.Mountpoint), func() (space, error) { return ask(m.Mountpoint) })
 		}
 	}
 	for i, m := range mounts {

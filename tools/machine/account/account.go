@@ -153,7 +153,10 @@ func parseUsers(text string) (users []User) {
 func parseGroups(text string) (groups []Group) {
 	for line := range strings.Lines(text) {
 		if f, gid, ok := splitEntry(line, 4); ok {
-			members := strings.FieldsFunc(f[3], func(r rune) bool { return r == ',' || r == ' ' })
+			members := strings.FieldsFunc(f[3], func(r rune) bool { return r == ',' }) // a directory's names may hold spaces
+			for i := range members {
+				members[i] = strings.TrimSpace(members[i])
+			}
 			groups = append(groups, Group{Name: f[0], GID: gid, Members: members})
 		}
 	}
