@@ -23,7 +23,7 @@ const (
 func base() (string, error) {
 	suite, include := cmp.Or(os.Getenv("FLEET_TEST_SUITE"), "bookworm"), packages
 	if suite != "bookworm" {
-		include += ",docker-cli" // split from docker.io in Debian 13
+		include += ",docker-cli,docker-buildx" // split from docker.io in Debian 13
 	}
 	sum := sha256.Sum256([]byte(include))
 	dir := filepath.Join(cacheDir, fmt.Sprintf("%s-%x", suite, sum[:4]))
