@@ -106,6 +106,11 @@ type Spread struct {
 	MaxHost  string           `json:"max_host,omitzero"`
 	Distinct int              `json:"distinct,omitzero"`
 	Examples []jsontext.Value `json:"examples,omitzero"`
+	// Median is given for a measure by which hosts are compared. StandsOut names
+	// the hosts furthest above it, and StandsOutMore counts any others.
+	Median        *float64 `json:"median,omitzero"`
+	StandsOut     string   `json:"stands_out,omitzero"`
+	StandsOutMore int      `json:"stands_out_more,omitzero"`
 	// Absent counts the hosts that had no value.
 	Absent int `json:"absent,omitzero"`
 }

@@ -30,6 +30,7 @@ type tally struct {
 
 	sum             float64
 	least, greatest extreme
+	readings        []reading
 	others          map[digest]bool // values that have no order
 	examples        []jsontext.Value
 }
@@ -82,6 +83,13 @@ func (t *tally) addParts(v value, from *result) {
 }
 
 func (t *tally) addSingle(v value, from *result) {
+	if t.shape.field.Notable != nil {
+		if rank, ok := t.rank(v); ok {
+			for _, host := range from.hosts {
+				t.readings = append(t.readings, reading{host, rank})
+			}
+		}
+	}
 	if bytes.Equal(v, t.least.value) {
 		t.sum += t.least.rank * float64(len(from.hosts))
 		return
@@ -149,6 +157,9 @@ func (t *tally) appendTo(dst value, hosts int) value {
 	}
 	if t.shape.field.Unit == "percent" || t.use != inRow && !t.greatest.value.isString() {
 		spread.MaxHost = t.greatest.host
+	}
+	if t.readings != nil {
+		spread.compare(t.readings, *t.shape.field.Notable)
 	}
 	return append(dst, encode(spread)...)
 }

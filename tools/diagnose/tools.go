@@ -2,7 +2,7 @@
 //
 // A finding's identity and next call hold nothing that is particular to a host,
 // so in a fleet's answer a common trouble is one row, and a rare one names the
-// hosts that stand out.
+// hosts that stand out. So do the measures, for a host that is far above the rest.
 package diagnose
 
 import (
@@ -33,7 +33,7 @@ type args struct {
 // Diagnosis is the result of diagnose_host.
 type Diagnosis struct {
 	Findings  []Finding  `json:"findings" merge:"rows"`
-	Measures  Measures   `json:"measures" doc:"across hosts each is a range, with the host at its top"`
+	Measures  Measures   `json:"measures" doc:"across hosts each is a range with its median; stands_out names the hosts far above that"`
 	TopCPU    []Consumer `json:"top_cpu,omitempty" merge:"volatile" table:"wide"`
 	TopMemory []Consumer `json:"top_memory,omitempty" merge:"volatile" table:"wide"`
 	Notes     []string   `json:"notes,omitzero" doc:"what could not be checked, and why"`
@@ -52,12 +52,12 @@ type Finding struct {
 
 // Measures are the figures by which hosts are compared. More is worse in each.
 type Measures struct {
-	CPUBusy    *float64 `json:"cpu_busy_percent,omitzero" merge:"volatile" unit:"percent" doc:"of all CPUs"`
-	IOWait     *float64 `json:"io_wait_percent,omitzero" merge:"volatile" unit:"percent"`
-	LoadPerCPU *float64 `json:"load_per_cpu,omitzero" merge:"volatile"`
-	MemoryUsed *float64 `json:"memory_used_percent,omitzero" merge:"volatile" unit:"percent"`
-	Fullest    *float64 `json:"fullest_filesystem_percent,omitzero" merge:"volatile" unit:"percent"`
-	Processes  *int     `json:"processes,omitzero" merge:"volatile"`
+	CPUBusy    *float64 `json:"cpu_busy_percent,omitzero" merge:"volatile" notable:"30" unit:"percent" doc:"of all CPUs"`
+	IOWait     *float64 `json:"io_wait_percent,omitzero" merge:"volatile" notable:"10" unit:"percent"`
+	LoadPerCPU *float64 `json:"load_per_cpu,omitzero" merge:"volatile" notable:"0.5"`
+	MemoryUsed *float64 `json:"memory_used_percent,omitzero" merge:"volatile" notable:"20" unit:"percent"`
+	Fullest    *float64 `json:"fullest_filesystem_percent,omitzero" merge:"volatile" notable:"20" unit:"percent"`
+	Processes  *int     `json:"processes,omitzero" merge:"volatile" notable:"100"`
 }
 
 // Consumer is a process that uses much of something.

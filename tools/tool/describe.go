@@ -73,6 +73,7 @@ type Field struct {
 	Max      *float64 `json:"max,omitzero"`
 	Complete string   `json:"complete,omitzero"`
 	Merge    Role     `json:"merge,omitzero"`
+	Notable  *float64 `json:"notable,omitzero"`
 	Table    string   `json:"table,omitzero"`
 	Unit     string   `json:"unit,omitzero"`
 	Alias    string   `json:"alias,omitzero"`
@@ -130,7 +131,7 @@ func fieldsOf(t reflect.Type, outer ...reflect.Type) Fields {
 			Name: name, Required: !strings.Contains(options, "omit") && sf.Tag.Get("default") == "",
 			Doc: sf.Tag.Get("doc"), Default: sf.Tag.Get("default"), Complete: sf.Tag.Get("complete"),
 			Min: bound(sf.Tag.Get("min")), Max: bound(sf.Tag.Get("max")),
-			Merge: Role(sf.Tag.Get("merge")), Table: sf.Tag.Get("table"),
+			Merge: Role(sf.Tag.Get("merge")), Notable: bound(sf.Tag.Get("notable")), Table: sf.Tag.Get("table"),
 			Unit: sf.Tag.Get("unit"), Alias: sf.Tag.Get("alias"),
 			index: sf.Index, digest: sf.Tag.Get("audit") == "digest",
 		}

@@ -24,6 +24,7 @@
 //	merge:"volatile"  differs without meaning (a PID, a time, a counter)
 //	merge:"sum"       adds up across hosts (a count, or a map of counts)
 //	merge:"text"      lines of text, compared by diff
+//	notable:"20"      a host this far above the median of a volatile number stands out
 //	table:"wide"      a column of -o wide only; "-" for none at all
 //	unit:"bytes"      bytes, seconds or percent, for display
 //	alias:"next"      a second name in where, sort and fields

@@ -83,6 +83,9 @@ func (p *Printer) spread(v value, f tool.Field) string {
 	} else if examples := v.get("examples").items; len(examples) == 1 && v.get("distinct").text == "1" {
 		text = p.cell(examples[0], f)
 	}
+	if hosts := v.get("stands_out"); hosts.present() {
+		text += " (median " + p.cell(v.get("median"), f) + ", stands out: " + hosts.text + ")"
+	}
 	if absent := v.get("absent"); absent.present() {
 		text += " (" + absent.text + " unknown)"
 	}
