@@ -167,7 +167,7 @@ func (f *Field) coerce(value jsontext.Value) jsontext.Value {
 	case textual, value.Kind() != '"', json.Unmarshal(value, &s) != nil:
 		return value
 	case f.Type == Array && !strings.HasPrefix(strings.TrimSpace(s), "["):
-		if f.Name == "argv" {
+		if f.Name == "argv" || f.Name == "validate" {
 			return value // a command line is never split by guessing
 		}
 		list, _ := json.Marshal(strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' }))

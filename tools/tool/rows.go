@@ -65,7 +65,11 @@ func (r *Rows[R]) Match(row *R) bool {
 
 // Add offers a copy of the row, and reports whether it met where, so that a
 // summary can cover every match.
-func (r *Rows[R]) Add(row *R) bool {
+func (r *Rows[R]) Add(row *R) bool { return r.AddLazily(row, func(*R) {}) }
+
+// AddLazily is Add for a row that lacks costly fields which the query does not
+// select by. complete fills them in, and is called only if the row may be shown.
+func (r *Rows[R]) AddLazily(row *R, complete func(*R)) bool {
 	if !r.Match(row) {
 		return false
 	}
@@ -78,6 +82,7 @@ func (r *Rows[R]) Add(row *R) bool {
 		key.text = r.redactor.String(key.text)
 	}
 	if r.bar == nil || key.Compare(*r.bar, q.Desc) < 0 {
+		complete(row)
 		if r.kept = append(r.kept, ranked[R]{*row, key}); len(r.kept) >= 2*q.Limit {
 			r.trim()
 		}
