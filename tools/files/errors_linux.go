@@ -35,6 +35,7 @@ func explain(err *error, call *tool.Call, name tool.Path) {
 		{unix.EBUSY, "busy", "is a mount point, which cannot be replaced, moved or deleted"},
 		{unix.EAGAIN, "busy", "has nothing to read now, or another process holds a lease on it: try again"},
 		{unix.ELOOP, "link_loop", "leads through links that form a loop"},
+		{errOwner, "permission_denied", "has an owner or group that " + who + " cannot give to the file that would replace it: run as its owner or root"},
 		{confine.ErrMagicLink, "kernel_file", confine.ErrMagicLink.Error() + ": use the file's own path"},
 		{confine.ErrChanged, "changed", "was " + confine.ErrChanged.Error() + ": try again"},
 		{confine.ErrStuck, "mount_stuck", "is " + confine.ErrStuck.Error() + ": see list_filesystems"},

@@ -13,8 +13,6 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-const permissionBits = 0o7777
-
 func octal(mode uint16) string {
 	return strconv.FormatUint(uint64(mode&permissionBits)|0o10000, 8)[1:]
 }
@@ -60,8 +58,11 @@ type nameCache struct {
 
 var userNames, groupNames nameCache
 
-func userName(ctx context.Context, uid uint32) string  { return userNames.get(ctx, uid, account.Names) }
-func groupName(ctx context.Context, gid uint32) string { return groupNames.get(ctx, gid, lookUpGroups) }
+func userName(ctx context.Context, uid uint32) string { return userNames.get(ctx, uid, account.Names) }
+
+func groupName(ctx context.Context, gid uint32) string {
+	return groupNames.get(ctx, gid, account.GroupNames)
+}
 
 func (c *nameCache) get(ctx context.Context, id uint32, lookUp func(context.Context, []uint32) map[uint32]string) string {
 	const lifetime = 10 * time.Second
@@ -80,13 +81,4 @@ func (c *nameCache) get(ctx context.Context, id uint32, lookUp func(context.Cont
 	}
 	c.names[id] = found[id]
 	return found[id]
-}
-
-func lookUpGroups(ctx context.Context, gids []uint32) map[uint32]string {
-	names := map[uint32]string{gids[0]: strconv.FormatUint(uint64(gids[0]), 10)}
-	groups, _ := account.Groups(ctx)
-	for _, g := range groups {
-		names[g.GID] = g.Name
-	}
-	return names
 }

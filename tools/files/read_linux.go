@@ -40,11 +40,11 @@ func read(ctx context.Context, call *tool.Call, args readArgs) (res readResult, 
 		return res, err
 	}
 	defer file.close()
-	t, err := file.text(e)
+	t, err := file.text(e, new([]byte))
 	if err != nil {
 		return res, err
 	}
-	start, err := t.slice(nil, 0, sniffLength)
+	start, err := t.slice(new([]byte), 0, sniffLength)
 	if err != nil {
 		return res, err
 	}
@@ -74,11 +74,11 @@ func read(ctx context.Context, call *tool.Call, args readArgs) (res readResult, 
 
 func (res *readResult) readWhole(t text, r *redact.Redactor) ([]byte, error) {
 	if t.size <= maxContent {
-		data, err := t.slice(nil, 0, t.size)
+		data, err := t.slice(new([]byte), 0, t.size)
 		res.SHA256 = digest(data)
 		return r.Bytes(data), err
 	}
-	first, err := t.slice(nil, 0, keptEnds)
+	first, err := t.slice(new([]byte), 0, keptEnds)
 	if err != nil {
 		return nil, err
 	}

@@ -80,26 +80,30 @@ func (f regularFile) ReadAt(p []byte, offset int64) (n int, err error) {
 
 // text returns the file's bytes, loaded at once where that is cheaper than
 // going back to the file, or where its size cannot be believed.
-func (f regularFile) text(e *confine.Entry) (text, error) {
+func (f regularFile) text(e *confine.Entry, buf *[]byte) (text, error) {
 	t := text{disk: f, size: size(f.stat)}
 	if t.size > scanBlock && !e.OnKernelFilesystem() {
 		return t, nil
 	}
-	data, err := f.load(e)
+	data, err := f.load(e, buf)
 	return text{loaded: data, size: int64(len(data))}, err
 }
 
 // load reads the whole file.
-func (f regularFile) load(e *confine.Entry) (data []byte, err error) {
+func (f regularFile) load(e *confine.Entry, buf *[]byte) (data []byte, err error) {
 	length := size(f.stat)
 	if length == 0 || e.OnKernelFilesystem() {
 		data, err = io.ReadAll(io.NewSectionReader(f, 0, maxLoaded+1))
 		length = int64(len(data))
 	} else if length <= maxLoaded {
-		data, err = text{disk: f, size: length}.slice(nil, 0, length)
+		data, err = text{disk: f, size: length}.slice(buf, 0, length)
 	}
 	if length > maxLoaded {
-		return nil, tool.Failed("file_too_large", "%q is over %d MiB, the most that can be loaded whole", e.Path(), maxLoaded>>20)
+		return nil, tooLarge(e)
 	}
 	return data, err
+}
+
+func tooLarge(e *confine.Entry) error {
+	return tool.Failed("file_too_large", "%q is over %d MiB, and this call would have to load it whole", e.Path(), maxLoaded>>20)
 }

@@ -5,14 +5,16 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"fleetmcp/tools/redact"
 )
 
 const (
 	// sniffLength is how much of a file's start decides whether it is text.
-	sniffLength = 8 << 10
-	scanBlock   = 128 << 10
+	sniffLength   = 8 << 10
+	byteOrderMark = "\ufeff"
+	scanBlock     = 128 << 10
 )
 
 func isBinary(start []byte) bool {
@@ -27,37 +29,39 @@ type text struct {
 	size   int64
 }
 
-// slice returns bytes [from, to), or fewer if the file ends or has shrunk. It
-// uses buf if that is large enough.
-func (t text) slice(buf []byte, from, to int64) ([]byte, error) {
+// slice returns bytes [from, to), or fewer if the file ends or has shrunk. If it
+// must read, it does so into *buf, which it grows as needed.
+func (t text) slice(buf *[]byte, from, to int64) ([]byte, error) {
 	from, to = min(from, t.size), min(to, t.size)
 	if t.disk == nil {
 		return t.loaded[from:to], nil
 	}
-	if int64(cap(buf)) < to-from {
-		buf = make([]byte, to-from)
-	}
-	n, err := t.disk.ReadAt(buf[:to-from], from)
+	*buf = slices.Grow((*buf)[:0], int(to-from))
+	n, err := t.disk.ReadAt((*buf)[:to-from], from)
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return buf[:n], err
+	return (*buf)[:n], err
 }
 
 // show returns bytes [from, to) with all hidden that a whole read would hide.
 func (t text) show(r *redact.Redactor, from, to int64) ([]byte, error) {
+	return t.showIn(new([]byte), r, from, to)
+}
+
+func (t text) showIn(buf *[]byte, r *redact.Redactor, from, to int64) ([]byte, error) {
 	start := max(0, from-redact.Context)
-	window, err := t.slice(nil, start, to+redact.Context)
+	window, err := t.slice(buf, start, to+redact.Context)
 	return r.Range(window, min(int(from-start), len(window)), min(int(to-start), len(window))), err
 }
 
 // skipLines passes over at most n lines of [from, to). It returns where it
 // stopped and how many lines it met, an unfinished last one included.
 func (t text) skipLines(ctx context.Context, from, to, n int64) (at, lines int64, err error) {
-	var block []byte
+	var buf, block []byte
 	unfinished := false
 	for at = from; lines < n; at += int64(len(block)) {
-		if block, err = t.slice(block, at, min(to, at+scanBlock)); err != nil || len(block) == 0 {
+		if block, err = t.slice(&buf, at, min(to, at+scanBlock)); err != nil || len(block) == 0 {
 			break
 		}
 		if count := int64(bytes.Count(block, []byte{'\n'})); lines+count < n {
@@ -84,12 +88,12 @@ func (t text) skipLines(ctx context.Context, from, to, n int64) (at, lines int64
 // or floor itself where there is none.
 func (t text) lastLines(n, floor int64) (start int64, all bool, err error) {
 	const step = 16 << 10
-	var block []byte
+	var buf, block []byte
 	start = floor
 	// The line break that ends the file does not start a line.
 	for end := t.size - 1; end > floor; end -= step {
 		from := max(floor, end-step)
-		if block, err = t.slice(block, from, end); err != nil {
+		if block, err = t.slice(&buf, from, end); err != nil {
 			return 0, false, err
 		}
 		for i := bytes.LastIndexByte(block, '\n'); i >= 0; i = bytes.LastIndexByte(block[:i], '\n') {

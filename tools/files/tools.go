@@ -6,9 +6,12 @@ package files
 
 import "fleetmcp/tools/tool"
 
+// ChangesFolder is where, in an account's StateDir, its changes that may be undone are kept.
+const ChangesFolder = "changes"
+
 // Tools returns the file tools.
 func Tools() []*tool.Tool {
-	return []*tool.Tool{readFile}
+	return []*tool.Tool{listFiles, readFile, searchFiles, writeFile, editFile, manageFile, confirmChange, getDiskUsage}
 }
 
 func touching(paths ...tool.Path) tool.Targets { return tool.Targets{Paths: paths} }

@@ -37,6 +37,33 @@ func (e *Entry) pin() error {
 	return err
 }
 
+// Refresh looks at an entry that a Guard found again, in the same directory.
+func (e *Entry) Refresh() error {
+	e.hasStat, e.Type = false, 0
+	if e.Dir < 0 {
+		return e.pin()
+	}
+	if _, err := e.Stat(); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// CheckUnchanged returns ErrChanged if e has been made, written, replaced or
+// removed since it was last looked at.
+func (e *Entry) CheckUnchanged() error {
+	var now unix.Statx_t
+	err := lstat(e.Dir, e.Name, &now)
+	gone := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case err != nil && !gone:
+		return err
+	case gone != (e.Type == 0), !gone && (now.Ino != e.stat.Ino || now.Size != e.stat.Size || now.Ctime != e.stat.Ctime):
+		return ErrChanged
+	}
+	return nil
+}
+
 // Close releases an entry that a Guard found.
 func (e *Entry) Close() {
 	if e.Dir >= 0 {

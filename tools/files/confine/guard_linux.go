@@ -15,7 +15,7 @@ import (
 var (
 	ErrDenied    = errors.New("denied by policy")
 	ErrMagicLink = errors.New("leads through a link of /proc, such as root, cwd or fd")
-	ErrChanged   = errors.New("replaced while it was being opened")
+	ErrChanged   = errors.New("changed by something else during the call")
 	ErrStuck     = errors.New("on a mount that does not answer")
 	ErrTooDeep   = errors.New("nested too deeply")
 )

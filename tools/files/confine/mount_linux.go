@@ -68,3 +68,15 @@ func (fs filesystem) isKernel() bool {
 	}
 	return false
 }
+
+// LeavesFilesystem reports whether a directory met in a walk is on another filesystem than its parent.
+func (e *Entry) LeavesFilesystem() bool {
+	return e.parent != nil && e.filesystem.device != e.parent.filesystem.device
+}
+
+// IsMount reports whether something is mounted at e. A bind mount within one
+// filesystem is known from Linux 5.8 on.
+func (e *Entry) IsMount() bool {
+	st, err := e.Stat()
+	return e.LeavesFilesystem() || err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
