@@ -2,12 +2,14 @@ package files
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/sys/unix"
 
 	"fleetmcp/tools/tool"
 	"fleetmcp/tools/tool/tooltest"
@@ -76,4 +78,30 @@ func numbered(first, last int) string {
 // privateKey returns a made-up PEM block, each line of whose body holds "SECRET".
 func privateKey(lines int) string {
 	return "-----BEGIN PRIVATE KEY-----\n" + strings.Repeat(strings.Repeat("aB3SECRETx7Qp0Zk", 4)+"\n", lines) + "-----END PRIVATE KEY-----\n"
+}
+
+func modeOf(name string) string {
+	var st unix.Stat_t
+	check(unix.Lstat(name, &st))
+	return octal(uint16(st.Mode))
+}
+
+// snapshot describes a tree: names, types, modes, owners, an attribute, links and contents.
+func snapshot(root string) string {
+	var b strings.Builder
+	_ = filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		var st unix.Stat_t
+		check(unix.Lstat(name, &st))
+		origin, _ := sized(func(buf []byte) (int, error) { return unix.Lgetxattr(name, "user.origin", buf) })
+		content, _ := os.Readlink(name)
+		if entry.Type().IsRegular() {
+			content = stored(name)
+		}
+		fmt.Fprintf(&b, "%q %o %d:%d %s %s\n", name[len(root):], st.Mode, st.Uid, st.Gid, origin, content)
+		return nil
+	})
+	return b.String()
 }

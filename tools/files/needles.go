@@ -28,6 +28,12 @@ func needlesOf(grep tool.Grep) (n needles) {
 		}
 		words = n.required(parsed)
 	}
+	// The Kelvin sign and the long s are cases of k and s, and lowerASCII leaves them.
+	for letter, variant := range map[string]string{"k": "\u212a", "s": "\u017f"} {
+		if n.fold && strings.Contains(strings.ToLower(strings.Join(words, "")), letter) {
+			words = append(words, variant)
+		}
+	}
 	for _, word := range words {
 		if strings.Contains(strings.ToLower(word), "redacted") {
 			return needles{} // a search for placeholders, which no file holds

@@ -30,7 +30,7 @@ func (o *operation) destination(from *confine.Entry) (_ *confine.Entry, err erro
 		err = tool.Denied(tool.CodeOutsideLimit, "a link or folder put at %q could lead a granted path elsewhere", to.Path())
 	case to.Dir < 0:
 		err = tool.Failed("not_found", "the folder of %q does not exist: make it with mkdir", to.Path())
-	case confine.Holds(from.Real(), to.Real()):
+	case confine.Holds(from.Real(), to.Real()), from.LinksTo(to):
 		err = tool.Failed("inside_itself", "%q is %q itself, or inside it", to.Path(), from.Path())
 	case to.Type == unix.S_IFDIR:
 		err = tool.Failed("already_exists", "%q is a directory: to is the full new path, so add the name", to.Path())

@@ -137,6 +137,11 @@ func (e *Entry) Readlink() (string, error) {
 	return string(buf[:n]), nil
 }
 
+// LinksTo reports whether e is a link that ends at the other entry.
+func (e *Entry) LinksTo(other *Entry) bool {
+	return e.Type == unix.S_IFLNK && resolve(e.Real(), true).real == other.Real()
+}
+
 // MakeParents creates the missing directories above e. Each must be granted.
 func (e *Entry) MakeParents() error {
 	if e.Dir >= 0 {
