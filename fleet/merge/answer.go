@@ -106,11 +106,17 @@ type Spread struct {
 	MaxHost  string           `json:"max_host,omitzero"`
 	Distinct int              `json:"distinct,omitzero"`
 	Examples []jsontext.Value `json:"examples,omitzero"`
-	// Median is given for a measure by which hosts are compared. StandsOut names
-	// the hosts furthest above it, and StandsOutMore counts any others.
-	Median        *float64 `json:"median,omitzero"`
-	StandsOut     string   `json:"stands_out,omitzero"`
-	StandsOutMore int      `json:"stands_out_more,omitzero"`
+	// ExampleOf is the host of an only example that is a list.
+	ExampleOf string `json:"example_of,omitzero"`
+
+	// StandsOut names the hosts furthest above the Median, or whose value is not
+	// the first example, which most hosts have. StandsOutLow names those furthest
+	// below, and StandsOutMore counts any others.
+	Median        jsontext.Value `json:"median,omitzero"`
+	StandsOut     string         `json:"stands_out,omitzero"`
+	StandsOutLow  string         `json:"stands_out_low,omitzero"`
+	StandsOutMore int            `json:"stands_out_more,omitzero"`
+
 	// Absent counts the hosts that had no value.
 	Absent int `json:"absent,omitzero"`
 }

@@ -1,8 +1,10 @@
 package merge
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"hash/maphash"
 	"slices"
 	"strconv"
 	"sync"
@@ -15,6 +17,7 @@ type view func(value) value
 // then those that failed, and each is a diff against the first if that is clearer.
 func (p *planner) groupSection(name string, results []*result, pick view) section {
 	groups := p.group(results, pick)
+	p.putOddFirst(groups, pick)
 	load := func(r *result) value { return pick(p.spool.get(r.slot)) }
 	base := sync.OnceValue(func() *outline { return outlineOf(p.shape, load(groups[0][0])) })
 	return section{name: name, size: len(groups), led: true, item: func(i int) value {
@@ -60,6 +63,59 @@ func (p *planner) group(results []*result, pick view) (groups [][]*result) {
 	})
 	slices.SortStableFunc(groups[1:], func(a, b []*result) int { return trueFirst(a[0].failed, b[0].failed) })
 	return groups
+}
+
+// crowd is the number of groups past which they cannot be taken in at a glance.
+const crowd = 8
+
+// putOddFirst orders a crowd of equally large groups by how many lines they
+// differ in. Where every host has its own name in a file, the one host that has
+// another change too then comes first, and is not cut.
+func (p *planner) putOddFirst(groups [][]*result, pick view) {
+	if len(groups) <= crowd || p.spool.onDisk > 0 {
+		return
+	}
+	seed := maphash.MakeSeed()
+	var stable value
+	own := map[uint64]bool{}
+	distinctLines := func(group []*result) map[uint64]bool {
+		clear(own)
+		stable = p.shape.appendStable(stable[:0], pick(p.spool.get(group[0].slot)))
+		for line := range bytes.SplitSeq(stable, []byte(`\n`)) {
+			own[maphash.Bytes(seed, line)] = true
+		}
+		return own
+	}
+	having := map[uint64]int{}
+	for _, group := range groups {
+		for line := range distinctLines(group) {
+			having[line]++
+		}
+		if len(having) > maxRows {
+			return
+		}
+	}
+	// A rare line adds to a group's oddness, and so does each common line that it lacks.
+	oddness := map[*result]int{}
+	for _, group := range groups {
+		for line := range distinctLines(group) {
+			if 2*having[line] > len(groups) {
+				oddness[group[0]]--
+			} else {
+				oddness[group[0]]++
+			}
+		}
+	}
+	byOddness := func(a, b []*result) int { return oddness[a[0]] - oddness[b[0]] }
+	// The base is the plainest of the largest groups.
+	for i, group := range groups {
+		if countHosts(group) == countHosts(groups[0]) && group[0].failed == groups[0][0].failed && byOddness(group, groups[0]) < 0 {
+			groups[0], groups[i] = group, groups[0]
+		}
+	}
+	slices.SortStableFunc(groups[1:], func(a, b []*result) int {
+		return cmp.Or(trueFirst(a[0].failed, b[0].failed), countHosts(b)-countHosts(a), byOddness(b, a))
+	})
 }
 
 func trueFirst(a, b bool) int {

@@ -139,6 +139,21 @@ func TestNamesThatDoNotFoldAreNamedByException(t *testing.T) {
 	}
 }
 
+func TestTheOddHostComesFirstWhenAllDiffer(t *testing.T) {
+	for _, odd := range []int{1, 250} {
+		got := merged(t, getReport(), "", numbered(300, func(i int) any {
+			content := fmt.Sprintf("name web-%d\n%s", i, lines(40, "setting"))
+			if i == odd {
+				content += "debug on\n"
+			}
+			return report{Content: content}
+		}))
+		if g := got.Groups[1]; !got.Truncated || g.Hosts != fmt.Sprint("web-", odd) || !strings.Contains(g.Diff, "+debug on") {
+			t.Errorf("got %+v", g)
+		}
+	}
+}
+
 func benchmarkAnswer(b *testing.B, declared *tool.Tool, outcomes []Outcome, opts Options) {
 	in, err := declared.Decode(nil)
 	if err != nil {

@@ -43,6 +43,7 @@ type diskList struct {
 	tool.Page
 	Summary    *diskSummary       `json:"summary,omitzero"`
 	Patterns   []patterns.Pattern `json:"patterns,omitzero"`
+	Messages   []counted          `json:"messages,omitzero"`
 	Groups     []string           `json:"groups,omitzero"`
 	NextCursor string             `json:"next_cursor,omitzero"`
 }
@@ -54,8 +55,10 @@ type diskSummary struct {
 }
 
 type counted struct {
-	Message string `json:"message" merge:"key"`
-	Count   int    `json:"count" merge:"sum"`
+	Message string    `json:"message" merge:"key"`
+	Count   int       `json:"count" merge:"sum"`
+	First   time.Time `json:"first_utc,omitzero" merge:"volatile"`
+	Last    time.Time `json:"last_utc,omitzero" merge:"volatile"`
 }
 
 func getReport() *tool.Tool {

@@ -13,6 +13,11 @@ func (p *planner) planList(results []*result, q question) {
 	rows := p.newTable(shapeOf(q.rows, "").element, q)
 	mined := patternLists{share: maxPatternBytes / max(1, len(results))}
 	beside := &overview{shape: p.shape}
+	if s := p.shape.members[q.grouped]; s != nil && q.grouped != sectionPatterns && s.element.keyed() {
+		counted := summaryQuestion(s.field)
+		counted.limit, counted.limited = q.limit, true
+		beside.member([]byte(q.grouped)).table = p.newTable(s.element, counted)
+	}
 	var generated value
 	for _, r := range results {
 		v := p.spool.get(r.slot)
@@ -41,6 +46,9 @@ func (p *planner) planList(results []*result, q question) {
 
 	hosts := countHosts(results)
 	fields := beside.appendMembers(value("{"), hosts)
+	if counted := beside.members[q.grouped]; counted != nil && counted.table != nil && len(rows.rows) == 0 {
+		fields = fields.with("returned", encode(counted.table.shown))
+	}
 	if generated != nil {
 		fields = fields.with("generated_at_utc", generated)
 	}
@@ -50,11 +58,11 @@ func (p *planner) planList(results []*result, q question) {
 	}
 	p.fields = append(fields, '}')
 	p.weight += int64(len(p.fields))
-	if !q.patterns || len(rows.rows) > 0 {
+	if q.grouped == "" || len(rows.rows) > 0 {
 		p.sections = append(p.sections, rows.section())
 	}
-	if q.patterns {
-		p.sections = append(p.sections, p.patternSection(&mined, q))
+	if q.grouped == sectionPatterns {
+		p.sections = append(p.sections, p.patternSection(&mined, q, rows.partial))
 	}
 	if beside.differs(hosts) {
 		p.sections = append(p.sections, p.groupSection(sectionDetails, results, func(v value) value {

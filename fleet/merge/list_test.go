@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"fleetmcp/tools/patterns"
+	"fleetmcp/tools/tool"
 )
 
 // unevenFleet has one host with another type for /var, one without /var, and
@@ -78,9 +81,9 @@ func TestSummariesAddUpAndTheRestIsByHost(t *testing.T) {
 	got := merged(t, listDisks(), "", numbered(4, func(i int) any {
 		list := disks()
 		list.Groups, list.NextCursor = []string{"adm"}, "only for one host"
-		list.Summary = &diskSummary{ByType: map[string]int{"ext4": 2}, State: "well", Top: []counted{{"tick", 1}}}
+		list.Summary = &diskSummary{ByType: map[string]int{"ext4": 2}, State: "well", Top: []counted{{Message: "tick", Count: 1}}}
 		if i == 4 {
-			list.Summary = &diskSummary{ByType: map[string]int{"ext4": 1, "xfs": 5}, State: "ill", Top: []counted{{"tick", 2}, {"boom", 9}}}
+			list.Summary = &diskSummary{ByType: map[string]int{"ext4": 1, "xfs": 5}, State: "ill", Top: []counted{{Message: "tick", Count: 2}, {Message: "boom", Count: 9}}}
 		}
 		return list
 	}))
@@ -125,5 +128,65 @@ func TestTooManyRowsKeepTheTopAndSaySo(t *testing.T) {
 	wantJSON(t, got.Rows, `[{"hosts":"web-58", "mount":"/", "type":"ext4", "used":99958}, {"hosts":"web-57", "mount":"/", "type":"ext4", "used":99957}]`)
 	if got.TruncatedOn == "" {
 		t.Error("dropped rows are not declared")
+	}
+}
+
+func TestHostsGiveWholeListsWhereAPartWouldMislead(t *testing.T) {
+	for args, want := range map[string]string{
+		``:                                 `{"limit":1000}`,
+		`{"host":"all", "where":"used>1"}`: `{"host":"all","where":"used>1","limit":1000}`,
+		`{"limit":5,"group_by":"pattern"}`: `{"group_by":"pattern","limit":1000}`,
+		`{"limit":5}`:                      `{"limit":5}`,
+		`{"sort":"used"}`:                  `{"sort":"used"}`,
+	} {
+		in, err := listDisks().Decode([]byte(args))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := string(Arguments(in)); got != want {
+			t.Errorf("%s gives %s, want %s", args, got, want)
+		}
+	}
+}
+
+func TestTheNewestEntriesWinWhoeverCutTheirList(t *testing.T) {
+	type entry struct {
+		At time.Time `json:"at" merge:"key"`
+	}
+	type log struct {
+		Entries []entry `json:"entries" merge:"rows"`
+		tool.Page
+	}
+	declared := tool.Define(tool.Spec[struct{ tool.ListArgs }, log]{Name: "list_logs", Effect: tool.Read, Sort: "-at"})
+	got := merged(t, declared, `{"limit":1}`, numbered(2, func(i int) any {
+		return log{[]entry{{time.Date(2026, 1, i, 0, 0, 0, 0, time.UTC)}}, tool.Page{Truncated: i == 1}}
+	}))
+	wantJSON(t, got.Rows, `[{"hosts":"web-2", "at":"2026-01-02T00:00:00Z"}]`)
+}
+
+func TestCountedMessagesAddUpAndObeyTheLimit(t *testing.T) {
+	day := func(n int) time.Time { return time.Date(2026, 1, n, 0, 0, 0, 0, time.UTC) }
+	got := merged(t, listDisks(), `{"group_by":"message","limit":1}`, numbered(30, func(i int) any {
+		own := counted{Message: fmt.Sprint("own ", i), Count: 9}
+		return diskList{Messages: []counted{own, {"shared", 1, day(i), day(i + 1)}}, Summary: &diskSummary{Top: []counted{own}}}
+	}))
+	wantJSON(t, jsontext.Value(value(got.Fields).member("messages")),
+		`[{"hosts":"web-[1-30]", "message":"shared", "count":30, "first_utc":"2026-01-01T00:00:00Z", "last_utc":"2026-01-31T00:00:00Z"}]`)
+	if n := strings.Count(string(got.Fields), `"own `); n != leastTop || !got.Truncated || got.Rows != nil || got.Groups != nil {
+		t.Errorf("got %s", encode(got))
+	}
+}
+
+func TestAPatternIsNotRareBecauseOtherHostsCutTheirLists(t *testing.T) {
+	got := merged(t, listDisks(), `{"group_by":"pattern"}`, numbered(4, func(i int) any {
+		list := diskList{Patterns: []patterns.Pattern{{Pattern: "tick", Example: "tick", Count: 9, New: new(i == 3)}}}
+		if list.Truncated = i > 1; i == 1 {
+			list.Patterns = append(list.Patterns, patterns.Pattern{Pattern: "disk is fine", Example: "disk is fine", Count: 1})
+		}
+		return list
+	}))
+	wantJSON(t, got.Patterns[0], `{"hosts":"web-[1-4]", "pattern":"tick", "count":36, "example":"tick", "new":false, "new_on":"web-3"}`)
+	if got.TruncatedOn != "web-[2-4]" {
+		t.Errorf("got %s", encode(got))
 	}
 }

@@ -9,7 +9,8 @@ const (
 	// MinBudget is the least budget; a smaller one is taken for it.
 	MinBudget = 2000
 	// MaxPage bounds a page of a fleet's answer when the budget is lifted.
-	MaxPage = 64 << 20
+	// Sending one takes several times as much memory.
+	MaxPage = 16 << 20
 
 	// frameBytes is kept free for the counts, the lists' names and the Rest.
 	frameBytes = 600
@@ -97,12 +98,13 @@ func (p *plan) page(counts Counts, from position, budget int) (out value, next p
 
 	out = append(make(value, 0, frameBytes+bytesOf(fields, lists)), '{')
 	out = out.with("counts", encode(counts)).withAll(fields.item)
-	more := false
+	more, counted := false, false
 	for i, sec := range p.sections {
 		if more = more || next[i] < sec.size; len(lists[i]) == 0 && !sec.shownEmpty {
 			continue
 		}
-		if sec.stands != nil {
+		if sec.stands != nil && !counted {
+			counted = true
 			returned := 0
 			for n := next[i] - len(lists[i]); n < next[i]; n++ {
 				returned += sec.stands(n)

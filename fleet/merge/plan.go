@@ -70,7 +70,7 @@ func (c *Collector) newPlan(opts Options) *plan {
 		p.planList(succeeded, q)
 	}
 	groups := p.groupSection(sectionGroups, grouped, func(v value) value { return v })
-	groups.shownEmpty = len(p.sections) == 0
+	groups.shownEmpty = !isList
 	p.sections = append(p.sections, groups, p.errorSection(p.joinErrors()))
 	return &p.plan
 }

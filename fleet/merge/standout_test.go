@@ -2,6 +2,7 @@ package merge
 
 import (
 	"testing"
+	"time"
 
 	"fleetmcp/tools/tool"
 )
@@ -22,4 +23,37 @@ func TestHostsFarAboveTheMedianAreNamed(t *testing.T) {
 		got := merged(t, declared, "", numbered(len(loads), func(i int) any { return gauge{loads[i-1]} }))
 		wantJSON(t, got.Groups[0].Result, `{"load":`+want+`}`)
 	}
+}
+
+func TestHostsThatStandOutAreNamedInAnyRow(t *testing.T) {
+	type service struct {
+		Unit     string    `json:"unit" merge:"key"`
+		PID      int       `json:"main_pid" merge:"volatile"`
+		Restarts int       `json:"restarts" merge:"volatile"`
+		Free     int       `json:"free" merge:"volatile"`
+		Since    time.Time `json:"since" merge:"volatile"`
+		State    string    `json:"state" merge:"volatile"`
+	}
+	type services struct {
+		Services []service `json:"services" merge:"rows"`
+	}
+	declared := tool.Define(tool.Spec[struct{}, services]{Name: "list_services", Effect: tool.Read})
+	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	got := merged(t, declared, "", numbered(12, func(i int) any {
+		s := service{"app", 100, 0, 1000 + i, start, "sleeping"}
+		switch i {
+		case 1:
+			s.State, s.PID = "zombie", 90000
+		case 3, 7:
+			s.Restarts, s.Since = 40+i, start.Add(time.Hour)
+		case 9:
+			s.Free = 2
+		}
+		return services{[]service{s}}
+	}))
+	wantJSON(t, got.Rows, `[{"hosts":"web-[1-12]", "unit":"app", "main_pid":{"min":100, "max":90000},
+		"restarts":{"min":0, "max":47, "median":0, "stands_out":"web-[3,7]"},
+		"free":{"min":2, "max":1012, "median":1005, "stands_out_low":"web-9"},
+		"since":{"min":"2026-01-01T00:00:00Z", "max":"2026-01-01T01:00:00Z", "median":"2026-01-01T00:00:00Z", "stands_out":"web-[3,7]"},
+		"state":{"distinct":2, "examples":["sleeping", "zombie"], "stands_out":"web-1"}}]`)
 }

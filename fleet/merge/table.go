@@ -36,6 +36,8 @@ type table struct {
 	completeHosts int
 	partial       map[*result]bool
 	pruned        bool
+	shown         int // the hosts' rows that appendAll wrote
+	longest       int // the most rows that one host gave
 	scratch       value
 }
 
@@ -107,6 +109,7 @@ func (t *table) add(whole, list value, from *result, complete bool) {
 			}
 		}
 	}
+	t.longest = max(t.longest, position)
 	if complete {
 		t.complete, t.completeHosts = append(t.complete, from), t.completeHosts+len(from.hosts)
 	} else {
@@ -161,7 +164,7 @@ func (t *table) weigh(r *row, v value, from *result) {
 // arrange sorts the rows. Where the order would only be that of names, what
 // differs between hosts comes first, and the fewer hosts stand out, the sooner.
 func (t *table) arrange() {
-	byRarity := !t.ordered && (t.sort == nil || t.sort.Merge == tool.RoleKey)
+	byRarity := t.byRarity()
 	for _, th := range t.things {
 		if th.rarity = math.MaxInt; !byRarity {
 			continue
@@ -225,9 +228,15 @@ func (t *table) section() section {
 // maxSummaryBytes bounds a list inside a summary, which is never paged.
 const maxSummaryBytes = 1 << 20
 
-// appendAll writes the table as an array.
+// appendAll writes the table as an array. The fleet's top is as long as a host's.
 func (t *table) appendAll(dst value) value {
 	t.arrange()
+	if !t.limited && t.limit > 0 {
+		t.limit = max(t.limit, t.longest)
+	}
+	if t.limit > 0 && len(t.rows) > t.limit {
+		t.rows, t.pruned = t.rows[:t.limit], t.pruned || t.limited
+	}
 	dst = append(dst, '[')
 	start := len(dst)
 	for _, r := range t.rows {
@@ -235,7 +244,7 @@ func (t *table) appendAll(dst value) value {
 			t.pruned = true
 			break
 		}
-		dst = t.appendRow(dst.next(nil), r)
+		dst, t.shown = t.appendRow(dst.next(nil), r), t.shown+r.hosts
 	}
 	t.p.truncated = t.p.truncated || t.pruned
 	t.rows, t.byID, t.things = nil, nil, nil

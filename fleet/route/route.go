@@ -128,6 +128,10 @@ func (r *Router) Call(ctx context.Context, req *tool.Request) (out tool.Output, 
 		}
 	}
 
+	if !c.Plan.Plain && !req.Unmerged {
+		forHosts := *req
+		forHosts.Args, c.Request = merge.Arguments(c.Input), &forHosts
+	}
 	answers := merge.NewCollector(c.Input, r.Results)
 	defer answers.Close()
 	if err := r.Run(ctx, c, c.Plan.Approval, answers.Add); err != nil {

@@ -83,8 +83,16 @@ func (p *Printer) spread(v value, f tool.Field) string {
 	} else if examples := v.get("examples").items; len(examples) == 1 && v.get("distinct").text == "1" {
 		text = p.cell(examples[0], f)
 	}
-	if hosts := v.get("stands_out"); hosts.present() {
-		text += " (median " + p.cell(v.get("median"), f) + ", stands out: " + hosts.text + ")"
+	if hosts := v.get("stands_out"); hosts.present() && len(v.get("examples").items) > 0 {
+		text = p.cell(v.get("examples").items[0], f) + " (not on " + hosts.text + ")"
+	} else if hosts.present() {
+		text += " (median " + p.cell(v.get("median"), f) + ", high: " + hosts.text + ")"
+	}
+	if hosts := v.get("stands_out_low"); hosts.present() {
+		text += " (low: " + hosts.text + ")"
+	}
+	if more := v.get("stands_out_more"); more.present() {
+		text += " (and " + more.text + " more)"
 	}
 	if absent := v.get("absent"); absent.present() {
 		text += " (" + absent.text + " unknown)"
