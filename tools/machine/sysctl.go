@@ -127,9 +127,9 @@ func (k sysctlKey) read(dir string) (*string, error) {
 	if k == "vm.stat_refresh" {
 		return nil, errors.New("reading it makes the kernel act")
 	}
-	text, err := os.ReadFile(k.path(dir))
+	text, err := readKernelFile(k.path(dir))
 	if err != nil {
-		return nil, errors.Unwrap(err) // without the path, which only repeats the key
+		return nil, err
 	}
 	return new(strings.ReplaceAll(strings.TrimSuffix(string(text), "\n"), "\t", " ")), nil
 }

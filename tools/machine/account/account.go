@@ -4,7 +4,6 @@ package account
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -73,7 +72,7 @@ func names(ctx context.Context, database string, ids []uint32) map[uint32]string
 			unknown = append(unknown, names[id])
 		}
 	}
-	if len(unknown) > 0 && !onlyFiles(database) {
+	if len(unknown) > 0 && !onlyFiles("/", database) {
 		ctx, cancel := context.WithTimeout(ctx, lookupPatience)
 		defer cancel()
 		found, _ := getent(ctx, append([]string{database}, unknown...)...) // fails if any is missing
@@ -95,7 +94,7 @@ func lookup(ctx context.Context, database, name string) (uint32, bool) {
 			return id, true
 		}
 	}
-	if onlyFiles(database) || name == "" || name[0] == '-' {
+	if onlyFiles("/", database) || name == "" || name[0] == '-' {
 		return 0, false
 	}
 	found, _ := getent(ctx, database, name)
@@ -104,7 +103,7 @@ func lookup(ctx context.Context, database, name string) (uint32, bool) {
 }
 
 func enumerate(ctx context.Context, database string) (string, error) {
-	if onlyFiles(database) {
+	if onlyFiles("/", database) {
 		text, err := os.ReadFile("/etc/" + database)
 		return string(text), err
 	}
@@ -117,27 +116,6 @@ func getent(ctx context.Context, args ...string) (string, error) {
 		err = fmt.Errorf("getent %s: %w", args[0], err)
 	}
 	return string(out), err
-}
-
-// onlyFiles reports whether getent would do no more than print the file in
-// /etc, in which case starting it is most of the cost of a call.
-func onlyFiles(database string) bool {
-	conf, err := os.ReadFile("/etc/nsswitch.conf")
-	if errors.Is(err, os.ErrNotExist) {
-		_, err = os.Stat("/usr/etc/nsswitch.conf") // where openSUSE keeps its default
-		return errors.Is(err, os.ErrNotExist)
-	}
-	return slices.Equal(sources(string(conf), database), []string{"files"})
-}
-
-func sources(nsswitch, database string) (found []string) {
-	for line := range strings.Lines(nsswitch) {
-		line, _, _ = strings.Cut(line, "#")
-		if name, list, ok := strings.Cut(line, ":"); ok && strings.TrimSpace(name) == database {
-			found = append(found, strings.Fields(list)...)
-		}
-	}
-	return found
 }
 
 func parseUsers(text string) (users []User) {

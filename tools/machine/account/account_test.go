@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"fleetmcp/tools/tool/tooltest"
 )
 
 func TestEntriesAreReadAsTheCLibraryDoes(t *testing.T) {
@@ -18,9 +20,23 @@ func TestEntriesAreReadAsTheCLibraryDoes(t *testing.T) {
 	}
 }
 
-func TestSources(t *testing.T) {
-	if got := sources("# passwd: nis\npasswd:\tfiles  sss # ours\ngroup: files\n", "passwd"); !slices.Equal(got, []string{"files", "sss"}) {
-		t.Errorf("%q", got)
+func TestGetentIsSparedOnlyWhereItWouldAddNothing(t *testing.T) {
+	for _, c := range []struct {
+		sources, present string
+		want             bool
+	}{
+		{"files # sss", "etc/userdb/ann.user", true},
+		{"files  sss", "etc/passwd", false},
+		{"compat", "etc/passwd", false},
+		{"files systemd", "run/systemd/userdb/io.systemd.DynamicUser", true},
+		{"files systemd", "run/systemd/userdb/io.systemd.Home", false},
+		{"files systemd", "run/systemd/dynamic-uid/61234", false},
+		{"files systemd", "etc/userdb/ann.user", false},
+	} {
+		root := tooltest.Tree(t, map[string]string{"etc/nsswitch.conf": "# passwd: nis\ngroup: ldap\npasswd:\t" + c.sources + "\r\n", c.present: ""})
+		if onlyFiles(root, "passwd") != c.want {
+			t.Errorf("%+v", c)
+		}
 	}
 }
 

@@ -20,7 +20,7 @@ func Find(ctx context.Context, name string) (User, error) {
 	named := func(u User) bool { return u.Name == name }
 	local, _ := os.ReadFile("/etc/passwd")
 	users := parseUsers(string(local))
-	if !slices.ContainsFunc(users, named) && !onlyFiles("passwd") {
+	if !slices.ContainsFunc(users, named) && !onlyFiles("/", "passwd") {
 		const notFound = 2 // getent's exit code
 		text, err := getent(ctx, "passwd", "--", name)
 		if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != notFound) {
@@ -37,7 +37,7 @@ func Find(ctx context.Context, name string) (User, error) {
 // GroupIDs returns the groups that a login would give the account.
 func (u User) GroupIDs(ctx context.Context) ([]int, error) {
 	ids := []int{int(u.GID)}
-	if onlyFiles("group") {
+	if onlyFiles("/", "group") {
 		groups, err := Groups(ctx)
 		for _, g := range groups {
 			if slices.Contains(g.Members, u.Name) {
