@@ -20,6 +20,16 @@ var confirmChange = tool.Define(tool.Spec[confirmArgs, confirmResult]{
 	Run:           confirm,
 })
 
+// RevertDue undoes an account's changes whose time has run out, or whose call
+// died. It is in no catalogue: the node has each account's worker run it at
+// start, and whenever a call of that account, this one included, asks to be woken.
+var RevertDue = tool.Define(tool.Spec[struct{}, Reversals]{
+	Name:    "revert_due",
+	Effect:  tool.Change,
+	Timeout: func(struct{}) time.Duration { return tool.DefaultTimeout + reloadTime },
+	Run:     revertDue,
+})
+
 type confirmArgs struct {
 	ChangeID changeID `json:"change_id"`
 }
@@ -59,7 +69,7 @@ type Reversal struct {
 	CallID string    `json:"call_id"`
 	Caller string    `json:"caller"`
 	Path   tool.Path `json:"path"`
-	// State is reverted or superseded, or else the attempt failed and will be repeated.
+	// State is reverted or superseded. It is empty if the file could not be restored yet.
 	State   string `json:"state"`
 	Problem string `json:"problem,omitzero"`
 }
@@ -67,6 +77,4 @@ type Reversal struct {
 // Reversals is the result of [RevertDue].
 type Reversals struct {
 	Done []Reversal `json:"done,omitempty"`
-	// Next is when RevertDue has more to do, or zero.
-	Next time.Time `json:"next,omitzero"`
 }

@@ -30,7 +30,7 @@ var errLocked = errors.New("the change is being worked on")
 type ledger string
 
 func ledgerOf(s tool.Settings) ledger {
-	if s.StateDir == "" {
+	if s.StateDir == "" || !s.Undoes {
 		return ""
 	}
 	return ledger(filepath.Join(s.StateDir, ChangesFolder))

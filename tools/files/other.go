@@ -9,14 +9,15 @@ import (
 )
 
 var (
-	list    = notLinux[listArgs, listResult]
-	read    = notLinux[readArgs, readResult]
-	search  = notLinux[searchArgs, searchResult]
-	usage   = notLinux[usageArgs, usageResult]
-	write   = notLinux[writeArgs, writeResult]
-	edit    = notLinux[editArgs, writeResult]
-	manage  = notLinux[manageArgs, manageResult]
-	confirm = notLinux[confirmArgs, confirmResult]
+	list      = notLinux[listArgs, listResult]
+	read      = notLinux[readArgs, readResult]
+	search    = notLinux[searchArgs, searchResult]
+	usage     = notLinux[usageArgs, usageResult]
+	write     = notLinux[writeArgs, writeResult]
+	edit      = notLinux[editArgs, writeResult]
+	manage    = notLinux[manageArgs, manageResult]
+	confirm   = notLinux[confirmArgs, confirmResult]
+	revertDue = notLinux[struct{}, Reversals]
 )
 
 func notLinux[A, R any](context.Context, *tool.Call, A) (result R, _ error) {

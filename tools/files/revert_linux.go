@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"fleetmcp/tools/files/confine"
@@ -62,19 +63,27 @@ func (c *change) due(now time.Time) bool {
 	return c.State == stateApplying || c.Failures > 0 || !now.Before(c.Deadline) || now.Before(c.Since.Add(-time.Minute))
 }
 
-// RevertDue undoes the changes in an account's StateDir whose time has run out,
-// or whose call died. It must run as that account, which wrote the records.
-func RevertDue(ctx context.Context, stateDir string) (Reversals, error) {
-	var res Reversals
-	l := ledgerOf(tool.Settings{StateDir: stateDir})
+// revertDue attends to the changes side by side, so that a slow reload delays no other.
+func revertDue(ctx context.Context, call *tool.Call, _ struct{}) (Reversals, error) {
+	l := ledgerOf(call.Settings)
 	ids, err := l.ids()
-	for _, id := range ids {
-		done, next := l.attend(ctx, id)
-		if done != nil {
-			res.Done = append(res.Done, *done)
-		}
-		if !next.IsZero() && (res.Next.IsZero() || next.Before(res.Next)) {
-			res.Next = next
+	outcomes := make([]*Reversal, len(ids))
+	var attending errgroup.Group
+	attending.SetLimit(8)
+	for i, id := range ids {
+		attending.Go(func() error {
+			var next time.Time
+			if outcomes[i], next = l.attend(ctx, id); !next.IsZero() {
+				call.WakeAt(next)
+			}
+			return nil
+		})
+	}
+	_ = attending.Wait() // each tells of its own failure
+	var res Reversals
+	for _, outcome := range outcomes {
+		if outcome != nil {
+			res.Done = append(res.Done, *outcome)
 		}
 	}
 	return res, err

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -38,7 +37,7 @@ func (tr *trial) rewrite(alter func(*change)) {
 func (tr *trial) expire() { tr.rewrite(func(c *change) { c.Deadline = time.Now() }) }
 
 func (tr *trial) revertDue() (states string) {
-	for _, done := range must(RevertDue(tr.Context(), tr.call.Settings.StateDir)).Done {
+	for _, done := range tooltest.Run[Reversals](tr, tr.call, RevertDue, "{}").Done {
 		states += done.State + done.Problem
 	}
 	return states
@@ -55,8 +54,10 @@ func (tr *trial) confirm(caller string) (code string) {
 
 func TestAnUnconfirmedChangeIsUndone(t *testing.T) {
 	tr := startTrial(t, "f")
-	early := must(RevertDue(t.Context(), tr.call.Settings.StateDir))
-	equal(t, "before its time", fmt.Sprint(len(early.Done), early.Next.Equal(tr.wake), stored(tr.name)), "0 truenew")
+	deadline := tr.wake
+	tr.wake = time.Time{}
+	equal(t, "before its time", tr.revertDue()+stored(tr.name), "new")
+	equal(t, "asks to be woken", tr.wake.Equal(deadline), true)
 	tooltest.Fail(t, tr.call, editFile, args(`"path":%s,"old":"new","new":"newer"`, tr.name), "change_pending")
 	tr.expire()
 	equal(t, "late", tr.confirm("tester"), "change_expired")
@@ -137,6 +138,6 @@ func TestAFailedValidationRestoresTheFile(t *testing.T) {
 
 func TestRevertAfterIsRefusedWhereNothingWouldUndoIt(t *testing.T) {
 	root, call := tree(t, "f", "old"), tooltest.NewCall(t)
-	call.Settings.StateDir = ""
+	call.Settings.Undoes = false
 	allRefused(t, call, root, "unsupported", use{writeFile, args(`"path":%s,"content":"new","revert_after":"1m"`, root+"/f")})
 }

@@ -26,7 +26,7 @@ func (t *target) checkTrial(ctx context.Context, call *tool.Call, s Safeguards) 
 	switch {
 	case s.mayUndo() && !t.loaded():
 		return tooLarge(t.Entry)
-	case s.RevertAfter != nil && call.Settings.StateDir == "":
+	case s.RevertAfter != nil && ledgerOf(call.Settings) == "":
 		return tool.Failed("unsupported", "revert_after needs fleet-node running as a daemon on this host, since nothing else would undo the change")
 	case s.ReloadUnit == "":
 		return nil

@@ -44,6 +44,8 @@ type Settings struct {
 	// StateDir is a folder of the account's own that outlives the node, or empty
 	// where there is none. It may not exist yet.
 	StateDir string `json:"state_dir,omitzero"`
+	// Undoes says that the node outlives the call, and so can honour [Call.WakeAt].
+	Undoes bool `json:"undoes,omitzero"`
 	// AgentPID is the node's process; workers are its children.
 	AgentPID int `json:"agent_pid,omitzero"`
 	// Scopes says that the node can give a process a systemd scope of its own.

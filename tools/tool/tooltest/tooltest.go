@@ -22,7 +22,7 @@ func NewCall(t testing.TB, limits ...tool.Limit) *tool.Call {
 	return &tool.Call{
 		ID: rand.Text(), Caller: "tester", Limits: tool.Limits{Grants: limits},
 		Redactor: redact.New([]byte("test key")), ConnectedAt: time.Now(),
-		Settings: tool.Settings{StateDir: t.TempDir(), AgentPID: os.Getpid()},
+		Settings: tool.Settings{StateDir: t.TempDir(), Undoes: true, AgentPID: os.Getpid()},
 	}
 }
 
