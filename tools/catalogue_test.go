@@ -74,8 +74,8 @@ list_files         read    path! depth name type hidden LIST
 read_file          read    path! start_line end_line tail offset length
 search_files       read    path! grep! name context limit group_by
 write_file         change  path! content! append mode parents if_match dry_run validate reload_unit revert_after
-edit_file          change  path! old new start_line end_line if_match dry_run validate reload_unit revert_after
-manage_file        change  path! action! mode owner to recursive
+edit_file          change  path! old new! start_line end_line if_match dry_run validate reload_unit revert_after
+manage_file        change  path! action! mode owner to overwrite recursive
 run_command        change  argv! cwd stdin timeout background
 execute_shell      change  command! cwd stdin timeout background
 get_system         read    sections
@@ -84,7 +84,7 @@ get_process        read    pid! views
 signal_process     change  pid! signal
 list_filesystems   read    path type LIST
 list_disks         read    device health LIST
-get_disk_usage     read    path! depth exclude one_file_system apparent_size limit
+get_disk_usage     read    path! depth exclude one_file_system apparent_size where sort order limit fields
 list_devices       read    kind! LIST
 list_packages      read    name LIST
 list_users         read    min_uid LIST
