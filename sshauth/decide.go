@@ -73,6 +73,8 @@ func (p *Policy) Decide(q Question) (Decision, error) {
 	return Decision{}, refusal
 }
 
+func (g *Grant) covers(q Question) bool { return g.Hosts.Matches(q.Host) && g.Names(q.Input.Tool) }
+
 func decide(q Question, grants []*Grant) (Decision, error) {
 	var (
 		d       Decision
@@ -81,7 +83,7 @@ func decide(q Question, grants []*Grant) (Decision, error) {
 		t       = q.Input.Tool
 	)
 	for _, g := range grants {
-		if !g.Hosts.Matches(q.Host) || !g.Names(t) {
+		if !g.covers(q) {
 			continue
 		}
 		denied = append(denied, g.DenyPaths...)
@@ -129,12 +131,46 @@ func (p *Permit) check(in *tool.Input) error {
 	return tool.Limits{Grants: []tool.Limit{p.Limit}}.CheckTargets(in.Targets)
 }
 
+// Unsettled lists what only the host can tell to be within the permit's limits:
+// a destination, and a unit or container that is not listed by the name that
+// the call gives, but may be by another.
+func (p *Permit) Unsettled(in *tool.Input) (conditions []string) {
+	limits := tool.Limits{Grants: []tool.Limit{p.Limit}}
+	for kind, names := range map[tool.Kind][]string{tool.Units: in.Targets.Units, tool.Containers: in.Targets.Containers} {
+		for _, name := range names {
+			if !limits.Allows(kind, name) {
+				conditions = append(conditions, fmt.Sprintf("%q is another name for one of the %s %q", name, kind, p.Limit.List(kind)))
+			}
+		}
+	}
+	for _, destination := range in.Targets.Destinations {
+		conditions = append(conditions, fmt.Sprintf("%s resolves to an address within the destinations %q", destination, p.Limit.Destinations))
+	}
+	slices.Sort(conditions)
+	return conditions
+}
+
 // remedy names a grant that would allow the call, or says what one needs.
 func (p *Policy) remedy(q Question) string {
-	for _, name := range slices.Sorted(maps.Keys(p.Grants)) {
-		if _, err := decide(q, append(slices.Clip(q.User.Grants), p.Grants[name])); err == nil {
-			return fmt.Sprintf("the grant %s would allow it", name)
+	for _, g := range q.User.Grants {
+		denies := tool.Limit{Paths: []string{"/"}, DenyPaths: g.DenyPaths}
+		if g.covers(q) && (tool.Limits{Grants: []tool.Limit{denies}}).CheckTargets(tool.Targets{Paths: q.Input.Targets.Paths}) != nil {
+			return fmt.Sprintf("no other grant lifts the deny_paths of the grant %s", g.Name)
 		}
+	}
+	var perhaps string
+	for _, name := range slices.Sorted(maps.Keys(p.Grants)) {
+		d, err := decide(q, append(slices.Clip(q.User.Grants), p.Grants[name]))
+		switch {
+		case err != nil:
+		case d.Permits[0].Unsettled(q.Input) == nil:
+			return fmt.Sprintf("the grant %s would allow it", name)
+		case q.Input.Targets.Destinations != nil:
+			perhaps = cmp.Or(perhaps, fmt.Sprintf("the grant %s would allow it within its destinations", name))
+		}
+	}
+	if perhaps != "" {
+		return perhaps
 	}
 	needs := []string{fmt.Sprintf("tools = [%q]", q.Input.Tool.Name)}
 	if q.Account != "" {

@@ -153,6 +153,11 @@ func (g *Grant) check(tools tool.Catalogue) error {
 			return fmt.Errorf("%q is not a name or a glob", pattern)
 		}
 	}
+	for _, account := range g.RunAs {
+		if err := ValidAccount(account); err != nil && !isGlob(account) {
+			return fmt.Errorf("run_as: %w", err)
+		}
+	}
 	for _, t := range tools {
 		if t.CheckLimit == nil {
 			continue

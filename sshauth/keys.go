@@ -2,10 +2,9 @@ package sshauth
 
 import (
 	"cmp"
+	"crypto/rsa"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"reflect"
 	"slices"
@@ -41,12 +40,6 @@ type Identity struct {
 // ErrUnknownKey refuses a key that no user has.
 var ErrUnknownKey = errors.New("no user has this key")
 
-type authorizedKey struct {
-	user    *User
-	from    []netip.Prefix
-	forward bool
-}
-
 type certificateTrust struct {
 	authorities []ssh.PublicKey
 	revoked     revocations
@@ -56,6 +49,9 @@ func (t *certificateTrust) load(c Certificates, dir string) (err error) {
 	*t = certificateTrust{}
 	for _, line := range c.Authorities {
 		key, err := ParsePublicKey(line)
+		if err == nil {
+			err = checkStrength(key)
+		}
 		if err != nil {
 			return fmt.Errorf("authorities: %w", err)
 		}
@@ -77,8 +73,9 @@ func ParsePublicKey(line string) (ssh.PublicKey, error) {
 }
 
 func parseKeyLine(line string) (ssh.PublicKey, []string, error) {
-	key, _, options, rest, err := ssh.ParseAuthorizedKey([]byte(line))
-	if err != nil || len(rest) > 0 {
+	key, _, options, _, err := ssh.ParseAuthorizedKey([]byte(line))
+	// The parser skips lines that it cannot read, and would drop options that were wrapped onto one.
+	if err != nil || strings.ContainsAny(strings.TrimSpace(line), "\r\n") {
 		// The line is not shown: it may be a private key, pasted by mistake.
 		return nil, nil, errors.New(`not one public key such as "ssh-ed25519 AAAA... comment"`)
 	}
@@ -139,6 +136,9 @@ func (p *Policy) addKey(u *User, line string) error {
 	if _, ok := key.(*ssh.Certificate); ok {
 		return errors.New("this is a certificate: name its authority under [certificates], and the user's principals")
 	}
+	if err := checkStrength(key); err != nil {
+		return err
+	}
 	entry := authorizedKey{user: u, forward: true}
 	for _, option := range options {
 		if err := entry.apply(option); err != nil {
@@ -154,44 +154,18 @@ func (p *Policy) addKey(u *User, line string) error {
 	return nil
 }
 
-// apply enforces an authorized_keys option or refuses it; none is dropped.
-func (k *authorizedKey) apply(option string) (err error) {
-	name, value, _ := strings.Cut(option, "=")
-	switch strings.ToLower(name) {
-	case "from":
-		k.from, err = parseSources(strings.Trim(value, `"`))
-	case "restrict", "no-port-forwarding":
-		k.forward = false
-	case "port-forwarding":
-		k.forward = true
-	case "no-pty", "no-agent-forwarding", "no-x11-forwarding", "no-user-rc": // never offered anyway
-	default:
-		err = fmt.Errorf("the option %s cannot be enforced here: remove it, or use another key", name)
+// checkStrength refuses keys whose signatures can be forged.
+func checkStrength(key ssh.PublicKey) error {
+	const leastRSABits = 2048
+	if !slices.Contains(ssh.SupportedAlgorithms().PublicKeyAuths, key.Type()) && key.Type() != ssh.KeyAlgoRSA {
+		return fmt.Errorf("%s keys are too weak: make another with ssh-keygen -t ed25519", key.Type())
 	}
-	return err
-}
-
-func parseSources(list string) ([]netip.Prefix, error) {
-	var sources []netip.Prefix
-	for entry := range strings.SplitSeq(list, ",") {
-		prefix, err := netip.ParsePrefix(entry)
-		if address, notAddress := netip.ParseAddr(entry); notAddress == nil {
-			prefix, err = address.Prefix(address.BitLen())
+	if crypto, ok := key.(ssh.CryptoPublicKey); ok {
+		if k, ok := crypto.CryptoPublicKey().(*rsa.PublicKey); ok && k.N.BitLen() < leastRSABits {
+			return fmt.Errorf("an RSA key of %d bits is too weak: make another with ssh-keygen -t ed25519", k.N.BitLen())
 		}
-		if err != nil {
-			return nil, fmt.Errorf("the source %q is not an address or a CIDR range; names and patterns cannot be enforced", entry)
-		}
-		sources = append(sources, prefix)
 	}
-	return sources, nil
-}
-
-func checkSource(allowed []netip.Prefix, remote net.Addr) error {
-	source, _ := netip.ParseAddrPort(remote.String()) // what is no address is in no range
-	if allowed == nil || slices.ContainsFunc(allowed, func(p netip.Prefix) bool { return p.Contains(source.Addr().Unmap()) }) {
-		return nil
-	}
-	return fmt.Errorf("the key may not be used from %s", remote)
+	return nil
 }
 
 func (p *Policy) addPrincipals(u *User) error {
@@ -220,7 +194,13 @@ func (p *Policy) Identify(conn ssh.ConnMetadata, key ssh.PublicKey) (Identity, e
 	if !ok {
 		return Identity{}, ErrUnknownKey
 	}
-	return Identity{User: entry.user.Name, Forward: entry.forward}, checkSource(entry.from, conn.RemoteAddr())
+	if !entry.expires.IsZero() && !time.Now().Before(entry.expires) {
+		return Identity{}, errors.New("the key has expired")
+	}
+	if err := checkSource(entry.from, conn.RemoteAddr()); err != nil {
+		return Identity{}, err
+	}
+	return Identity{User: entry.user.Name, Forward: entry.forward, Expires: entry.expires}, nil
 }
 
 func (p *Policy) identifyCertificate(conn ssh.ConnMetadata, cert *ssh.Certificate) (Identity, error) {
@@ -235,8 +215,11 @@ func (p *Policy) identifyCertificate(conn ssh.ConnMetadata, cert *ssh.Certificat
 		return Identity{}, errors.New("no user has a principal of this certificate")
 	}
 	id, err := CheckUserCertificate(conn, cert, principal, p.trust.authorities...)
+	if err != nil {
+		return Identity{}, err
+	}
 	id.User = p.principals[principal].Name
-	return id, err
+	return id, nil
 }
 
 // CheckUserCertificate checks that one of the authorities vouches for the
@@ -255,6 +238,12 @@ func CheckUserCertificate(conn ssh.ConnMetadata, cert *ssh.Certificate, principa
 	if _, err := checker.Authenticate(loginAs{conn, principal}, cert); err != nil {
 		return Identity{}, err
 	}
+	if cert.Signature.Format == ssh.KeyAlgoRSA {
+		return Identity{}, errors.New("the certificate is signed with SHA-1: sign it with ssh-keygen -t rsa-sha2-512")
+	}
+	if err := checkStrength(cert.Key); err != nil {
+		return Identity{}, err
+	}
 	if list, ok := cert.CriticalOptions[sourceOption]; ok {
 		sources, err := parseSources(list)
 		if err = cmp.Or(err, checkSource(sources, conn.RemoteAddr())); err != nil {
@@ -263,7 +252,7 @@ func CheckUserCertificate(conn ssh.ConnMetadata, cert *ssh.Certificate, principa
 	}
 	var id Identity
 	_, id.Forward = cert.Extensions["permit-port-forwarding"]
-	if cert.ValidBefore != ssh.CertTimeInfinity {
+	if cert.ValidBefore < 1<<40 { // later ones, "forever" among them, overflow a time.Time
 		id.Expires = time.Unix(int64(cert.ValidBefore), 0)
 	}
 	return id, nil

@@ -27,7 +27,7 @@ type Policy struct {
 
 	keys       map[string]authorizedKey // by wire form
 	principals map[string]*User
-	tokens     map[tokenHash]token
+	tokens     map[tokenHash]Token
 	trust      certificateTrust
 }
 
@@ -87,7 +87,7 @@ func ParsePolicy(path string, data []byte, tools tool.Catalogue) (*Policy, error
 
 // Compile checks the policy and builds its indexes. File names are relative to dir.
 func (p *Policy) Compile(dir string, tools tool.Catalogue) error {
-	p.keys, p.principals, p.tokens = map[string]authorizedKey{}, map[string]*User{}, map[tokenHash]token{}
+	p.keys, p.principals, p.tokens = map[string]authorizedKey{}, map[string]*User{}, map[tokenHash]Token{}
 	if err := p.trust.load(p.Certificates, dir); err != nil {
 		return fmt.Errorf("[certificates]: %w", err)
 	}
@@ -115,7 +115,7 @@ func (p *Policy) addUser(u *User, dir string) error {
 			return fmt.Errorf("there is no grant %q%s", name, tool.Suggest(name, slices.Sorted(maps.Keys(p.Grants))))
 		}
 	}
-	u.Grants = nil
+	u.Grants, u.keyLines = nil, nil
 	for _, name := range u.GrantNames {
 		u.Grants = append(u.Grants, p.Grants[name])
 	}
@@ -137,6 +137,9 @@ func (p *Policy) Gateway() *User {
 func (u *User) Lists(t *tool.Tool) bool {
 	return u.List != "granted" || t.Fleet || slices.ContainsFunc(u.Grants, func(g *Grant) bool { return g.Names(t) })
 }
+
+// KeyCount says how many keys the user has, those of keys_file included.
+func (u *User) KeyCount() int { return len(u.keyLines) }
 
 func inDir(dir, name string) string {
 	if filepath.IsAbs(name) {

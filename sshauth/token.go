@@ -1,11 +1,14 @@
 package sshauth
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 )
@@ -13,10 +16,25 @@ import (
 // A token is random, so a plain hash is as strong as a slow one.
 type tokenHash [sha256.Size]byte
 
-type token struct {
-	user    *User
-	expires time.Time
+// Token is what a policy knows of a bearer token.
+type Token struct {
+	// Entry is the text in the user's tokens: "sha256:HASH [expires=TIME] [name=NAME]".
+	Entry   string
+	User    string
+	Name    string
+	Expires time.Time // zero for never
+
+	hash tokenHash
 }
+
+// ID names the token without giving it away: it is the start of its hash.
+func (t Token) ID() string { return hex.EncodeToString(t.hash[:6]) }
+
+// Is reports whether this is the token with that secret.
+func (t Token) Is(secret string) bool { return t.hash == sha256.Sum256([]byte(secret)) }
+
+// Expired reports whether the token's time has passed.
+func (t Token) Expired() bool { return !t.Expires.IsZero() && !time.Now().Before(t.Expires) }
 
 // NewToken returns a bearer token, and the entry of a user's tokens that
 // accepts it: "sha256:HASH", then "expires=TIME" unless expires is zero.
@@ -29,43 +47,62 @@ func NewToken(expires time.Time) (secret, entry string) {
 	return secret, entry
 }
 
-func parseTokenEntry(entry string) (tokenHash, time.Time, error) {
-	digest, rest, _ := strings.Cut(strings.TrimSpace(entry), " ")
-	digest, marked := strings.CutPrefix(strings.ToLower(digest), "sha256:")
+// ParseToken reads an entry of a user's tokens. Its errors never show the
+// entry, which may be the token itself.
+func ParseToken(entry string) (Token, error) {
+	words := strings.Fields(entry)
+	digest, marked := strings.CutPrefix(strings.ToLower(strings.Join(words[:min(1, len(words))], "")), "sha256:")
 	sum, err := hex.DecodeString(digest)
 	if !marked || err != nil || len(sum) != sha256.Size {
-		// The entry is not shown: it may be the token itself.
-		return tokenHash{}, time.Time{}, errors.New(`not a hash such as "sha256:9f86...": make one with "fleet-gateway token create"`)
+		return Token{}, errors.New(`not a hash such as "sha256:9f86...": make one with "fleet-gateway token create"`)
 	}
-	if rest = strings.TrimSpace(rest); rest == "" {
-		return tokenHash(sum), time.Time{}, nil
+	t := Token{Entry: entry, hash: tokenHash(sum)}
+	if t.Is("") {
+		return Token{}, errors.New("this is the hash of an empty token")
 	}
-	expires, err := time.Parse("expires="+time.RFC3339, rest)
-	if err != nil {
-		return tokenHash{}, time.Time{}, fmt.Errorf("after the hash only expires=2030-01-31T12:00:00Z may follow, not %q", rest)
+	for _, word := range words[1:] {
+		switch key, value, _ := strings.Cut(word, "="); {
+		case key == "name" && t.Name == "" && ValidName(value) == nil:
+			t.Name = value
+		case key == "expires" && t.Expires.IsZero():
+			// The year 1 would read as "never".
+			if t.Expires, err = time.Parse(time.RFC3339, value); err != nil || t.Expires.IsZero() {
+				return Token{}, errors.New("expires must be a time such as 2030-01-31T12:00:00Z")
+			}
+		default:
+			return Token{}, errors.New("after the hash only expires=2030-01-31T12:00:00Z and name=WORD may follow, once each")
+		}
 	}
-	return tokenHash(sum), expires, nil
+	return t, nil
 }
 
 func (p *Policy) addTokens(u *User) error {
 	for i, entry := range u.Tokens {
-		hash, expires, err := parseTokenEntry(entry)
+		t, err := ParseToken(entry)
 		if err != nil {
 			return fmt.Errorf("token %d: %w", i+1, err)
 		}
-		if other, taken := p.tokens[hash]; taken {
-			return fmt.Errorf("token %d: %s has this token already", i+1, other.user.Name)
+		if other, taken := p.tokens[t.hash]; taken {
+			return fmt.Errorf("token %d: %s has this token already", i+1, other.User)
 		}
-		p.tokens[hash] = token{u, expires}
+		t.User = u.Name
+		p.tokens[t.hash] = t
 	}
 	return nil
+}
+
+// Tokens lists every token, expired ones too, by user and name.
+func (p *Policy) Tokens() []Token {
+	return slices.SortedFunc(maps.Values(p.tokens), func(a, b Token) int {
+		return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID(), b.ID()))
+	})
 }
 
 // IdentifyToken returns the user that a bearer token stands for.
 func (p *Policy) IdentifyToken(secret string) (user string, ok bool) {
 	t, ok := p.tokens[sha256.Sum256([]byte(secret))]
-	if !ok || !t.expires.IsZero() && time.Now().After(t.expires) {
+	if !ok || t.Expired() {
 		return "", false
 	}
-	return t.user.Name, true
+	return t.User, true
 }

@@ -87,6 +87,7 @@ func (s *Server) awaitSubsystem(peer *Peer, channel ssh.Channel, requests <-chan
 			if err != nil {
 				s.recordRefusal(peer, err)
 				fmt.Fprintln(channel.Stderr(), err)
+				handler = nil
 			}
 			_ = request.Reply(err == nil, nil)
 			return handler

@@ -8,7 +8,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"net"
 	"slices"
@@ -25,10 +24,12 @@ import (
 
 // The limits on connections.
 const (
-	handshakeTimeout = 10 * time.Second
-	maxHandshakes    = 1024
+	// A person may be checking the host key, or typing a passphrase, in mid-handshake.
+	defaultLoginGrace = 2 * time.Minute
+	maxHandshakes     = 1024
 	// One address cannot take every place and lock the others out.
 	maxHandshakesPerAddress = 128
+	maxConnectionsPerKey    = 1024
 	maxChannels             = 64
 	maxAuthTries            = 20 // an agent may hold many keys
 )
@@ -46,14 +47,19 @@ type Server struct {
 	// Forward, if set, opens the connection that ssh -J asks for.
 	Forward func(ctx context.Context, peer *Peer, host string, port uint32) (net.Conn, error)
 	Audit   *audit.Log
+	// LoginGrace is how long a login may take, if not two minutes. One that has
+	// used a twelfth of it gives its place to a newcomer that finds none.
+	LoginGrace time.Duration
 
 	setup sync.Once
 	inner *gliderssh.Server
+	life  context.Context // of every connection
+	stop  context.CancelFunc
 
-	mu         sync.Mutex // guards the three below
-	handshakes map[string]int
-	pending    int
-	peers      map[*Peer]struct{}
+	mu      sync.Mutex // guards the three below
+	pending []*login   // oldest first
+	peers   map[*Peer]struct{}
+	perKey  map[string]int // peers, by fingerprint
 }
 
 // Handler serves a subsystem until ctx ends, which it does when the channel closes.
@@ -76,10 +82,11 @@ type Peer struct {
 // Serve accepts connections until ctx ends, and then closes them all.
 func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 	s.setup.Do(s.build)
-	defer context.AfterFunc(ctx, func() { _ = errors.Join(s.inner.Close(), l.Close()) })()
+	defer context.AfterFunc(ctx, func() { l.Close() })()
 	if err := s.inner.Serve(l); ctx.Err() == nil {
 		return err
 	}
+	s.stop()
 	return nil
 }
 
@@ -90,9 +97,11 @@ func (s *Server) ServeConn(conn net.Conn) {
 }
 
 func (s *Server) build() {
-	s.handshakes, s.peers = map[string]int{}, map[*Peer]struct{}{}
+	s.peers, s.perKey = map[*Peer]struct{}{}, map[string]int{}
+	s.life, s.stop = context.WithCancel(context.Background())
 	s.inner = &gliderssh.Server{
 		Version:              "fleetmcp",
+		Handler:              func(gliderssh.Session) {}, // never called; Serve would set it without a lock
 		HostSigners:          []gliderssh.Signer{s.HostKey},
 		ConnCallback:         s.beginLogin,
 		ServerConfigCallback: s.config,

@@ -3,7 +3,10 @@ package docker
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"fleetmcp/tools/tool"
@@ -24,6 +27,7 @@ var pruneDocker = tool.Define(tool.Spec[pruneArgs, PruneResult]{
 	Idempotent: true,
 	Commands:   []string{"prune docker KIND"},
 	Limit:      tool.Prune,
+	CheckLimit: checkPruneLimit,
 	Touches:    func(a pruneArgs) tool.Targets { return tool.Targets{Prune: []string{a.Kind}} },
 	Timeout:    func(pruneArgs) time.Duration { return 10 * time.Minute },
 	Run:        connected(session.prune),
@@ -32,6 +36,15 @@ var pruneDocker = tool.Define(tool.Spec[pruneArgs, PruneResult]{
 type pruneArgs struct {
 	Kind   string `json:"kind" enum:"containers,images,volumes,networks,build-cache"`
 	DryRun bool   `json:"dry_run,omitzero"`
+}
+
+// checkPruneLimit refuses an entry of a grant's prune that matches no kind.
+func checkPruneLimit(entry string) error {
+	kinds := strings.Split(reflect.TypeFor[pruneArgs]().Field(0).Tag.Get("enum"), ",")
+	if !slices.ContainsFunc(kinds, func(kind string) bool { return tool.Glob(entry, kind) }) {
+		return fmt.Errorf("prune: there is no kind %q%s", entry, tool.Suggest(entry, kinds))
+	}
+	return nil
 }
 
 // PruneResult is the result of prune_docker.

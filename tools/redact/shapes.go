@@ -5,7 +5,7 @@ import "strings"
 // tokenPrefixes start tokens that their issuers made recognisable.
 const tokenPrefixes = `eyJ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- glrt- gldt- xoxb- xoxp- xoxa- xoxs- xapp- sk- sk_live_ sk_test_
 	rk_live_ whsec_ AKIA ASIA AIza ya29. hvs. hvb. npm_ pypi-AgE dop_v1_ dckr_pat_ glsa_ hf_ SG. tskey- AGE-SECRET-KEY-1
-	hooks.slack.com/services/`
+	hooks.slack.com/services/ fmcp_`
 
 // hashPrefixes start password hashes, as crypt(5), htpasswd, LDAP, PostgreSQL and Django write them.
 const hashPrefixes = `$1$ $2a$ $2b$ $2x$ $2y$ $5$ $6$ $7$ $y$ $gy$ $apr1$ $argon2 $scrypt$ $pbkdf2 $sha1$ $P$

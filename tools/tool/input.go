@@ -71,8 +71,12 @@ func (t *Tool) Decode(raw []byte) (*Input, error) {
 
 	d := t.Describe()
 	for name := range members {
-		if d.Args.Find(name) == nil {
-			return nil, Invalid("unknown_argument", "%s has no argument %q%s", t.Name, name, Suggest(name, d.Args.Names()))
+		if f := d.Args.Find(name); f == nil || f.Name != name {
+			known := d.Args.Names()
+			if !t.Fleet {
+				known = append(known, argHost, argRunAs)
+			}
+			return nil, Invalid("unknown_argument", "%s has no argument %.80q%s", t.Name, name, Suggest(name, known))
 		}
 	}
 	args := reflect.New(t.args)
@@ -156,14 +160,16 @@ func (f *Field) matchEnum(v reflect.Value) error {
 	return nil
 }
 
-// coerce mends what clients commonly send: "50" for 50, 3 for "3", a list or
-// an object inside a string, and "a,b" for a list of names.
+// coerce mends what clients commonly send: "50" or 50.0 for 50, 3 for "3", a list
+// or an object inside a string, and "a,b" for a list of names.
 func (f *Field) coerce(value jsontext.Value) jsontext.Value {
 	textual := f.Type == String || f.Type == Time
 	var s string
 	switch {
 	case textual && value.Kind() == '0':
 		return quote(string(value))
+	case f.Type == Integer && value.Kind() == '0':
+		return bytes.TrimSuffix(value, []byte(".0"))
 	case textual, value.Kind() != '"', json.Unmarshal(value, &s) != nil:
 		return value
 	case f.Type == Array && !strings.HasPrefix(strings.TrimSpace(s), "["):
@@ -172,7 +178,7 @@ func (f *Field) coerce(value jsontext.Value) jsontext.Value {
 		}
 		list, _ := json.Marshal(strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' }))
 		return list
-	case s == "null":
+	case strings.TrimSpace(s) == "null":
 		return value
 	}
 	return jsontext.Value(s)

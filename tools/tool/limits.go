@@ -136,6 +136,9 @@ func (ls Limits) Check(kind Kind, names ...string) error {
 			return l.Refuse(kind, fmt.Sprintf("%q", names[0]))
 		}
 	}
+	if len(ls.Grants) == 0 {
+		return Denied(CodeOutsideLimit, "no grant allows %q", names[0])
+	}
 	return Denied("protected_path", "%q is fleetmcp's own configuration, state or audit log, which no grant opens", names[0])
 }
 
@@ -187,6 +190,9 @@ func (ls Limits) CheckTargets(t Targets) error {
 			return err
 		}
 	}
+	if len(ls.Grants) == 0 && (t.AnyCommand || t.Commands != nil) {
+		return Denied(CodeOutsideLimit, "no grant allows this command")
+	}
 	for i := range ls.Grants {
 		l := &ls.Grants[i]
 		if t.AnyCommand && !l.unlimited(Commands) {
@@ -194,12 +200,20 @@ func (ls Limits) CheckTargets(t Targets) error {
 		}
 		for _, argv := range t.Commands {
 			if !slices.ContainsFunc(l.Commands, func(pattern []string) bool { return matchArgv(pattern, argv) }) {
-				// The arguments may hold secrets, and the caller knows them.
-				return l.Refuse(Commands, fmt.Sprintf("%q with these arguments", argv[:min(1, len(argv))]))
+				return l.Refuse(Commands, nameCommand(argv))
 			}
 		}
 	}
 	return nil
+}
+
+// nameCommand names a command in a refusal, which is audited. Its arguments may
+// hold secrets, and so may a whole command line that was sent as the program.
+func nameCommand(argv []string) string {
+	if len(argv) == 0 || strings.ContainsAny(argv[0], " \t\n=@") {
+		return "this command (argv takes the program, then each argument apart)"
+	}
+	return fmt.Sprintf("%.200q with these arguments", argv[0])
 }
 
 // matchArgv compares word by word: "*" is any one argument, and "**" the rest.
@@ -221,7 +235,7 @@ func matches(kind Kind, pattern, name string) bool {
 		return Within(pattern, name)
 	case pattern == "*", pattern == name:
 		return true
-	case kind == Units && Glob(pattern+".service", name):
+	case kind == Units && (pattern+".service" == name || Glob(pattern+".service", name)):
 		return true
 	case kind == Sysctls && strings.HasPrefix(name, pattern+"."):
 		return true

@@ -47,21 +47,23 @@ func NewQuery(d *Description, args ListArgs) (*Query, error) {
 	}
 
 	name, desc := strings.CutPrefix(strings.ToLower(cmp.Or(args.Sort, d.Sort)), "-")
-	// Naming the default field keeps its default direction: sort=cpu is the busiest first.
-	q.Desc = args.Order == "desc" || args.Order == "" && (desc || "-"+name == d.Sort)
 	if name != "" {
 		if q.Sort = fields.Find(name); q.Sort == nil {
-			return nil, Invalid("invalid_sort", "%s have no field %q to sort by%s", q.rows.Name, name, Suggest(name, fields.Names()))
+			return nil, Invalid("invalid_sort", "%s have no field %.80q to sort by%s", q.rows.Name, name, Suggest(name, fields.Names()))
 		}
 		if !q.Sort.scalar() {
 			return nil, Invalid("invalid_sort", "%s is not a single value, so it cannot sort", name)
 		}
+		// Naming the default field keeps its default direction: sort=cpu is the busiest first.
+		usual, usuallyDesc := strings.CutPrefix(d.Sort, "-")
+		desc = desc || usuallyDesc && fields.Find(usual) == q.Sort
 	}
+	q.Desc = args.Order == "desc" || args.Order == "" && desc
 
 	for _, name := range args.Fields {
 		f := fields.Find(strings.ToLower(name))
 		if f == nil {
-			return nil, Invalid("invalid_fields", "%s have no field %q%s", q.rows.Name, name, Suggest(name, fields.Names()))
+			return nil, Invalid("invalid_fields", "%s have no field %.80q%s", q.rows.Name, name, Suggest(name, fields.Names()))
 		}
 		q.Fields = append(q.Fields, f.Name)
 	}

@@ -89,12 +89,26 @@ func redactMap(r *redact.Redactor, m reflect.Value) {
 	out := reflect.MakeMapWithSize(m.Type(), m.Len())
 	for key, value := range m.Seq2() {
 		value = redacted(r, value)
-		if key.Kind() == reflect.String && value.Kind() == reflect.String {
-			value.SetString(r.Named(key.String(), value.String()))
+		if key.Kind() == reflect.String {
+			redactNamed(r, key.String(), value)
 		}
 		out.SetMapIndex(redacted(r, key), value)
 	}
 	m.Set(out)
+}
+
+// redactNamed hides a text, or each of a list, if its name says that it is a secret.
+func redactNamed(r *redact.Redactor, name string, v reflect.Value) {
+	switch {
+	case v.Kind() == reflect.String:
+		if hidden := r.Named(name, v.String()); hidden != v.String() {
+			v.SetString(hidden)
+		}
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.String:
+		for i := range v.Len() {
+			redactNamed(r, name, v.Index(i))
+		}
+	}
 }
 
 // redacted returns a redacted copy of a value that cannot be set.
@@ -124,6 +138,7 @@ func redactMember(r *redact.Redactor, name string, value jsontext.Value) jsontex
 		return quote(r.Named(name, text))
 	case kind == '[' && json.Unmarshal(value, &words) == nil:
 		out = r.Argv(words)
+		redactNamed(r, name, reflect.ValueOf(out))
 	case kind == '[' && json.Unmarshal(value, &list) == nil:
 		for i := range list {
 			list[i] = redactMember(r, name, list[i])

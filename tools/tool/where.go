@@ -2,19 +2,25 @@ package tool
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-const maxConditions = 64
+const (
+	maxConditions = 64
+	maxWhere      = 16 << 10
+)
 
 // Condition is one comparison of a where argument.
 type Condition struct {
@@ -28,8 +34,12 @@ type Condition struct {
 // ParseWhere reads comparisons joined by commas, all of which must hold:
 // used_percent>90,type!=tmpfs. With = and != text may be a glob, and "|"
 // separates alternatives. A size takes a suffix (10M), a time is RFC 3339, a
-// date, or a time ago (-2h), and quotes protect commas and spaces.
+// date, or a time ago (-2h), and quotes protect commas and spaces. With < and >,
+// the numbers in a text count by their value: version>=1.10 leaves out 1.9.
 func ParseWhere(where string, fields Fields) ([]Condition, error) {
+	if len(where) > maxWhere {
+		return nil, Invalid("invalid_where", "where has more than %d bytes", maxWhere)
+	}
 	terms, closed := splitUnquoted(where, ',')
 	if !closed {
 		return nil, Invalid("invalid_where", "where has a quote that is not closed")
@@ -71,11 +81,17 @@ func parseCondition(term string, fields Fields) (Condition, error) {
 		return c, fmt.Errorf("%s is not text, so %s does not apply", name, c.Op)
 	}
 	alternatives, _ := splitUnquoted(term[at+len(operators[op]):], '|')
-	for _, text := range alternatives {
+	for i, text := range alternatives {
 		if len(text) >= 2 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1] {
 			text = text[1 : len(text)-1]
 		} else if strings.ContainsAny(text[:min(1, len(text))], "=<>~") {
 			return c, fmt.Errorf("the value starts with %q: check the operator, or quote the value", text[:1])
+		} else if hidesComparison(text, i > 0, fields) {
+			return c, errors.New(`join comparisons with a comma and alternatives with "|" (a=1|2,b=3), or quote the value`)
+		}
+		text, err := c.spell(text)
+		if err != nil {
+			return c, err
 		}
 		value, err := parseScalar(text, c.Field)
 		if err != nil {
@@ -84,6 +100,30 @@ func parseCondition(term string, fields Fields) (Condition, error) {
 		c.values = append(c.values, value)
 	}
 	return c, nil
+}
+
+var joinedComparison = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)(\s(?:and|or)\s|[&;|\s])\s*(\w+)\s*!?[=<>~]`)
+})
+
+// hidesComparison notices "a=1 and b=2" or "a=1|b=2". Read as one value, they
+// would match nothing, and the empty list would pass for an answer.
+func hidesComparison(value string, alternative bool, fields Fields) bool {
+	if alternative {
+		value = "|" + value
+	}
+	return slices.ContainsFunc(joinedComparison().FindAllStringSubmatch(value, -1), func(match []string) bool {
+		return fields.Find(strings.ToLower(match[2])) != nil
+	})
+}
+
+// spell gives a value of a field with an enum its declared spelling.
+func (c Condition) spell(value string) (string, error) {
+	if c.Field.Enum == nil || c.Op != "=" && c.Op != "!=" || value == "" || strings.ContainsAny(value, "*?[") {
+		return value, nil
+	}
+	err := c.Field.matchEnum(reflect.ValueOf(&value).Elem())
+	return value, err
 }
 
 // splitUnquoted splits at sep outside quotes. A quote opens only where a value starts.
@@ -261,7 +301,7 @@ func (c Condition) match(row reflect.Value) bool {
 	if err != nil {
 		return c.holds(Scalar{})
 	}
-	if c.Field.Type != Array {
+	if v = reflect.Indirect(v); c.Field.Type != Array || !v.IsValid() {
 		return c.holds(scalarOf(v, c.Field.Type))
 	}
 	values := make([]Scalar, v.Len())
@@ -286,12 +326,26 @@ func (c Condition) holds(values ...Scalar) bool {
 }
 
 func compares(have Scalar, op string, want Scalar) bool {
-	order := have.Compare(want, false)
 	switch op {
 	case "=":
-		return order == 0 || strings.ContainsAny(want.text, "*?[") && Glob(want.text, have.text)
+		return have == want || strings.ContainsAny(want.text, "*?[") && Glob(want.text, have.text)
 	case "~":
 		return strings.Contains(strings.ToLower(have.text), strings.ToLower(want.text))
 	}
+	have.text, want.text = numbersByValue(have.text), numbersByValue(want.text)
+	order := have.Compare(want, false)
 	return order < 0 && op[0] == '<' || order > 0 && op[0] == '>' || order == 0 && len(op) == 2
+}
+
+var digitRun = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\d+`) })
+
+// numbersByValue puts its length before each number in s, so that 9 sorts before 10.
+func numbersByValue(s string) string {
+	if s == "" {
+		return s
+	}
+	return digitRun().ReplaceAllStringFunc(s, func(n string) string {
+		n = strings.TrimLeft(n, "0")
+		return fmt.Sprintf("%04d%s", len(n), n)
+	})
 }
