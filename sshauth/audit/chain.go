@@ -1,145 +1,161 @@
 package audit
 
 import (
-	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
+	"runtime"
 	"strings"
 
 	"github.com/gofrs/flock"
+
+	"fleetmcp/sshauth/owner"
 )
 
 const maxChains = 256
 
-// head is both ends of a chain: the place before its oldest kept line, and its last line.
-type head struct{ before, last link }
-
-// The head has a fixed size and is overwritten in place, which a full disk allows.
-const headFormat = "fleetmcp-audit 1 %020d %x %020d %x\n"
-
-func (h head) String() string {
-	return fmt.Sprintf(headFormat, h.before.seq, h.before.hash, h.last.seq, h.last.hash)
-}
-
-func parseHead(text []byte) (h head, err error) {
-	var before, last string
-	_, err = fmt.Sscanf(string(text), "fleetmcp-audit 1 %d %s %d %s", &h.before.seq, &before, &h.last.seq, &last)
-	var beforeOK, lastOK bool
-	h.before, beforeOK = parseLink(h.before.seq, before)
-	h.last, lastOK = parseLink(h.last.seq, last)
-	if err != nil || !beforeOK || !lastOK {
-		return head{}, errors.New("not the head of an audit log")
-	}
-	return h, nil
-}
-
 // chain is the files of one writer.
 type chain struct {
-	base     string // the path without .log
+	// dir confines root, which may be writing in the folder of a lesser account.
+	dir      *os.Root
+	name     string // without .log
 	lock     *flock.Flock
 	file     *os.File
 	headFile *os.File
 	size     int64
+	last     link // written, and perhaps not on disk yet
 	head     head
 	// damage says what was wrong when it was opened.
 	damage string
 }
 
 // openChain takes the first chain that no other process writes.
-func openChain(dir string) (*chain, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+func openChain(path string) (_ *chain, err error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
-	for n := 1; n <= maxChains; n++ {
-		c := &chain{base: filepath.Join(dir, strings.TrimSuffix(fmt.Sprintf("audit-%d", n), "-1"))}
-		c.lock = flock.New(c.base + ".lock")
-		if taken, err := c.lock.TryLock(); err != nil {
-			return nil, err
-		} else if !taken {
-			continue
-		}
-		if err := c.open(); err != nil {
-			c.headFile.Close()
-			c.file.Close()
-			return nil, errors.Join(err, c.lock.Unlock())
-		}
-		return c, nil
+	c := new(chain)
+	if c.dir, err = os.OpenRoot(path); err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("more than %d processes write to %s", maxChains, dir)
+	defer func() {
+		if err != nil {
+			_ = c.release()
+		}
+	}()
+	for n := 1; n <= maxChains; n++ {
+		c.name = strings.TrimSuffix(fmt.Sprintf("audit-%d", n), "-1")
+		if taken, err := c.tryLock(); err != nil {
+			return nil, err
+		} else if taken {
+			if err := c.open(); err != nil {
+				return nil, err
+			}
+			return c, nil
+		}
+	}
+	return nil, fmt.Errorf("more than %d processes write to %s", maxChains, path)
+}
+
+func (c *chain) base() string { return filepath.Join(c.dir.Name(), c.name) }
+
+func (c *chain) tryLock() (bool, error) {
+	f, err := c.create(".lock", 0)
+	if err != nil {
+		return false, err
+	}
+	f.Close()
+	c.lock = flock.New(c.base()+".lock", flock.SetFlag(os.O_RDWR))
+	return c.lock.TryLock()
+}
+
+// create opens one of the chain's files. One that root makes belongs to the folder's owner.
+func (c *chain) create(suffix string, flag int) (*os.File, error) {
+	f, err := c.dir.OpenFile(c.name+suffix, flag|os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return c.dir.OpenFile(c.name+suffix, flag|os.O_RDWR, 0)
+	} else if err != nil {
+		return nil, fmt.Errorf("in %s: %w", c.dir.Name(), err)
+	}
+	if err := c.settle(f); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// settle gives a new file its owner, and puts its name on disk.
+func (c *chain) settle(f *os.File) error {
+	dir, err := c.dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if info, err := dir.Stat(); err == nil && os.Geteuid() == 0 {
+		_ = owner.Copy(f, info) // where even root may not, the file is still root's to write
+	}
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	return dir.Sync()
 }
 
 // open finds the end of the chain. It never hides damage: where the head is
 // ahead of the file, the chain goes on from the head, and the gap stays.
 func (c *chain) open() (err error) {
-	if c.headFile, err = os.OpenFile(c.base+".head", os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	if c.headFile, err = c.create(".head", 0); err != nil {
 		return err
 	}
-	if c.file, err = os.OpenFile(c.base+".log", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+	if c.file, err = c.create(".log", os.O_APPEND); err != nil {
 		return err
 	}
 	text, err := io.ReadAll(c.headFile)
 	if err != nil {
 		return err
 	}
-	end, size, err := lastLine(c.file)
+	end, err := endingOf(c.file)
+	if full := fullFiles(c.base(), 0); err == nil && end.last.seq == 0 && full != nil {
+		end.last, err = c.lastOf(full[len(full)-1])
+	}
 	if err != nil {
 		return err
 	}
-	if c.head, err = parseHead(text); err != nil && (len(text) > 0 || size > 0) {
+
+	c.head, err = parseHead(string(text))
+	switch c.last, c.size = c.head.last, end.whole; {
+	case err != nil && (len(text) > 0 || end.last.seq > 0):
 		c.damage = "the head was missing or damaged"
+	case end.last.seq < c.last.seq:
+		c.damage = fmt.Sprintf("the log ended at entry %d, and its head at entry %d", end.last.seq, c.last.seq)
+	case end.last.seq == c.last.seq && end.last != c.last:
+		c.damage = fmt.Sprintf("entry %d did not match the head", c.last.seq)
+	case end.rest > 0: // after a crash
+		c.damage = fmt.Sprintf("%d bytes of an unfinished line were dropped", end.rest)
 	}
-	if end.seq > c.head.last.seq {
-		c.head.last = end
-	} else if end != c.head.last && size > 0 {
-		c.damage = fmt.Sprintf("the log ended at line %d, and its head at line %d", end.seq, c.head.last.seq)
+	if end.last.seq > c.last.seq {
+		c.last = end.last
 	}
-	// A crash or a full disk may have left half a line.
-	if info, err := c.file.Stat(); err == nil && info.Size() > size {
-		c.damage = cmp.Or(c.damage, fmt.Sprintf("%d bytes of an unfinished line were dropped", info.Size()-size))
-	}
-	c.size = size
-	return errors.Join(c.file.Truncate(size), c.saveHead())
+	return errors.Join(c.file.Truncate(c.size), c.saveHead())
 }
 
-// lastLine returns the place of a file's last whole line, and where that line ends.
-func lastLine(f *os.File) (end link, size int64, err error) {
-	const window = 16 << 20 // more than any line
-	info, err := f.Stat()
+func (c *chain) lastOf(path string) (link, error) {
+	f, err := c.dir.Open(filepath.Base(path))
 	if err != nil {
-		return end, 0, err
+		return link{}, err
 	}
-	size = max(0, info.Size()-window)
-	var last []byte
-	err = eachLine(io.NewSectionReader(f, size, window), func(line []byte) error {
-		if line[len(line)-1] == '\n' {
-			last, size = line, size+int64(len(line))
-		}
-		return nil
-	})
-	_, end, _ = parseLine(last)
-	return end, size, err
+	defer f.Close()
+	end, err := endingOf(f)
+	return end.last, err
 }
 
-// eachLine passes each line with its line end, which the last may lack.
-func eachLine(r io.Reader, use func(line []byte) error) error {
-	for reader := bufio.NewReaderSize(r, 64<<10); ; {
-		line, err := reader.ReadBytes('\n')
-		if len(line) > 0 {
-			if err := use(line); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
+// inPlace reports whether the file that is being written is still the log, and
+// as it was left. After rm or logrotate, lines would go where nobody finds them.
+func (c *chain) inPlace() bool {
+	named, err := os.Stat(c.base() + ".log")
+	held, _ := c.file.Stat()
+	return err == nil && os.SameFile(named, held) && named.Size() == c.size
 }
 
 func (c *chain) write(line []byte, next link) error {
@@ -147,7 +163,7 @@ func (c *chain) write(line []byte, next link) error {
 		return errors.Join(err, c.file.Truncate(c.size))
 	}
 	c.size += int64(len(line))
-	c.head.last = next
+	c.last = next
 	return nil
 }
 
@@ -156,24 +172,41 @@ func (c *chain) saveHead() error {
 	return err
 }
 
+// vouch moves the head to a line that is on disk. Were it ever ahead of the
+// disk, a power cut would look like tampering.
+func (c *chain) vouch(synced link) error {
+	if synced.seq <= c.head.last.seq {
+		return nil
+	}
+	c.head.last = synced
+	return c.saveHead()
+}
+
+func (c *chain) sync() error {
+	if err := c.file.Sync(); err != nil {
+		return err
+	}
+	return errors.Join(c.vouch(c.last), c.headFile.Sync())
+}
+
 // rotate starts a new file, and drops the oldest ones beyond keep.
 func (c *chain) rotate(keep int) error {
-	if err := errors.Join(c.file.Sync(), c.saveHead(), c.headFile.Sync()); err != nil {
+	if err := c.sync(); err != nil {
 		return err
 	}
-	full := fmt.Sprintf("%s.log.%020d", c.base, c.head.last.seq)
-	if err := os.Rename(c.base+".log", full); err != nil {
+	current, full := c.name+".log", fmt.Sprintf("%s.log.%020d", c.name, c.last.seq)
+	if err := c.dir.Rename(current, full); err != nil {
 		return err
 	}
-	next, err := os.OpenFile(c.base+".log", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	next, err := c.create(".log", os.O_APPEND)
 	if err != nil {
-		return errors.Join(err, os.Rename(full, c.base+".log"))
+		return errors.Join(err, c.dir.Rename(full, current))
 	}
 	c.file.Close()
 	c.file, c.size = next, 0
 
-	rotated := rotatedFiles(c.base)
-	for _, path := range rotated[:max(0, len(rotated)-keep)] {
+	paths := fullFiles(c.base(), 0)
+	for _, path := range paths[:max(0, len(paths)-keep)] {
 		if err := c.drop(path); err != nil {
 			return err
 		}
@@ -183,33 +216,25 @@ func (c *chain) rotate(keep int) error {
 
 // drop moves the start of the chain past a file, and then removes it.
 func (c *chain) drop(path string) error {
-	f, err := os.Open(path)
+	last, err := c.lastOf(path)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	if c.head.before, _, err = lastLine(f); err != nil {
-		return err
+	if last.seq > c.head.before.seq {
+		c.head.before = last
 	}
 	if err := errors.Join(c.saveHead(), c.headFile.Sync()); err != nil {
 		return err
 	}
-	return os.Remove(path)
+	return c.dir.Remove(filepath.Base(path))
 }
 
-// rotatedFiles lists a chain's full files, oldest first.
-func rotatedFiles(base string) []string {
-	entries, _ := os.ReadDir(filepath.Dir(base))
-	var paths []string
-	for _, entry := range entries {
-		if seq, ok := strings.CutPrefix(entry.Name(), filepath.Base(base)+".log."); ok && strings.Trim(seq, "0123456789") == "" {
-			paths = append(paths, filepath.Join(filepath.Dir(base), entry.Name()))
-		}
+func (c *chain) close() error { return errors.Join(c.sync(), c.release()) }
+
+func (c *chain) release() error {
+	err := errors.Join(c.file.Close(), c.headFile.Close(), c.dir.Close())
+	if c.lock != nil {
+		err = errors.Join(err, c.lock.Unlock())
 	}
-	slices.Sort(paths)
-	return paths
-}
-
-func (c *chain) close() error {
-	return errors.Join(c.saveHead(), c.file.Close(), c.headFile.Close(), c.lock.Unlock())
+	return err
 }

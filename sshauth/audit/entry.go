@@ -3,6 +3,7 @@ package audit
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -72,6 +73,8 @@ type Line struct {
 	Time time.Time `json:"time"`
 	Entry
 	Hash string `json:"hash"`
+	// Text is the line as it is stored, with its line end.
+	Text string `json:"-"`
 }
 
 // link is a place in the chain.
@@ -107,12 +110,34 @@ func (l link) appendLine(line, entry []byte, now time.Time) ([]byte, link) {
 	return append(hex.AppendEncode(append(line, hashPrefix...), l.hash[:]), hashSuffix...), l
 }
 
-func (e *Entry) encode() ([]byte, error) {
-	const longestMessage = 2000
+const longestMessage, longestArgument = 2000, 8 << 10
+
+func (e Entry) encode() ([]byte, error) {
 	if len(e.Message) > longestMessage {
 		e.Message = e.Message[:longestMessage] + "..."
 	}
-	return json.Marshal(e, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	// A change is recorded whole, so that padding hides nothing. Other calls are
+	// cheap to make, and long arguments would let them push history out of the log.
+	if e.Event != Start && len(e.Args) > longestArgument {
+		e.Args = shorten(e.Args)
+	}
+	return json.Marshal(&e, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+}
+
+// shorten reduces each long argument to its size and its start.
+func shorten(args jsontext.Value) jsontext.Value {
+	var members map[string]jsontext.Value
+	if json.Unmarshal(args, &members) != nil {
+		return args
+	}
+	for name, value := range members {
+		if len(value) > longestArgument {
+			start, _ := jsontext.AppendQuote(nil, value[:256]) // it replaces half a character
+			members[name] = fmt.Appendf(nil, `{"bytes":%d,"start":%s}`, len(value), start)
+		}
+	}
+	short, _ := json.Marshal(members, json.Deterministic(true)) // they were valid
+	return short
 }
 
 // parseLine returns a line's body and the place that it claims.
@@ -126,7 +151,7 @@ func parseLine(line []byte) (body []byte, claimed link, ok bool) {
 	}
 	body = line[:len(line)-hashLength]
 	claimed, ok = parseLink(fields.Seq, fields.Hash)
-	return body, claimed, ok && string(line[len(body):]) == hashPrefix+fields.Hash+hashSuffix
+	return body, claimed, ok && string(line[len(body):]) == hashPrefix+hex.EncodeToString(claimed.hash[:])+hashSuffix
 }
 
 func parseLink(seq uint64, hash string) (link, bool) {

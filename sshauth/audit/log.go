@@ -8,7 +8,6 @@
 package audit
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -44,9 +43,9 @@ type Log struct {
 	mu         sync.Mutex
 	chain      *chain // nil until it could be opened
 	closed     bool
-	failing    bool
+	lost       int // entries that could not be written, since the last that could
 	suppressed int
-	headTimer  *time.Timer // set while the head lags
+	lagging    bool // the head does, and catchUp is due
 	line       []byte
 }
 
@@ -78,7 +77,7 @@ func (l *Log) open() (err error) {
 		}
 		if damage := l.chain.damage; damage != "" {
 			slog.Warn("the audit log was not as it was left", "found", damage)
-			return l.append(&Entry{Event: Repair, Message: damage})
+			return l.write(&Entry{Event: Repair, Message: damage})
 		}
 	}
 	return nil
@@ -90,12 +89,14 @@ func (l *Log) Record(e *Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := l.append(e)
-	if err != nil && !l.failing && !l.closed {
-		slog.Error("the audit log cannot be written: changes are refused until it can", "error", err)
+	if err != nil && !l.closed {
+		if l.lost++; l.lost == 1 {
+			slog.Error("the audit log cannot be written: changes are refused until it can", "error", err)
+		}
 	}
-	l.failing = err != nil
-	if err == nil && l.headTimer == nil {
-		l.headTimer = time.AfterFunc(headDelay, l.catchUp)
+	if err == nil && !l.lagging {
+		l.lagging = true
+		time.AfterFunc(headDelay, l.catchUp)
 	}
 }
 
@@ -117,20 +118,13 @@ func (l *Log) RecordStranger(e *Entry) {
 // start if it fails.
 func (l *Log) Commit(e *Entry) error {
 	l.mu.Lock()
-	err := l.append(e)
-	c := l.chain
-	var file *os.File
+	err := l.reopenIfMoved()
 	if err == nil {
-		file = c.file
+		err = l.append(e)
 	}
 	l.mu.Unlock()
 	if err == nil {
-		// Outside the lock, so that reads do not wait for the disk. A file that was
-		// rotated meanwhile was synced first.
-		if err = file.Sync(); errors.Is(err, os.ErrClosed) {
-			err = nil
-		}
-		l.catchUp()
+		err = l.sync()
 	}
 	if err != nil {
 		slog.Error("the audit log cannot be written", "error", err)
@@ -140,10 +134,20 @@ func (l *Log) Commit(e *Entry) error {
 }
 
 func (l *Log) append(e *Entry) error {
-	entry, err := e.encode()
-	if err == nil {
-		err = l.open()
+	if err := l.open(); err != nil {
+		return err
 	}
+	if l.lost > 0 {
+		if err := l.write(&Entry{Event: Repair, Message: fmt.Sprintf("%d entries could not be written before this one", l.lost)}); err != nil {
+			return err
+		}
+		l.lost = 0
+	}
+	return l.write(e)
+}
+
+func (l *Log) write(e *Entry) error {
+	entry, err := e.encode()
 	if err == nil && l.chain.size >= l.options.FileSize {
 		err = l.chain.rotate(l.options.Files)
 	}
@@ -151,17 +155,47 @@ func (l *Log) append(e *Entry) error {
 		return err
 	}
 	var next link
-	l.line, next = l.chain.head.last.appendLine(l.line[:0], entry, time.Now())
+	l.line, next = l.chain.last.appendLine(l.line[:0], entry, time.Now())
 	return l.chain.write(l.line, next)
+}
+
+// sync puts every line so far on disk, and then moves the head to the last of them.
+func (l *Log) sync() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c := l.chain
+	if c == nil {
+		return os.ErrClosed
+	}
+	file, last := c.file, c.last
+	l.mu.Unlock() // reads do not wait for the disk
+	err := file.Sync()
+	l.mu.Lock()
+	if c.head.last.seq >= last.seq {
+		return nil // rotating or closing the file has synced it meanwhile
+	}
+	if err == nil {
+		_ = c.vouch(last) // a head that lags is still true
+	}
+	return err
 }
 
 func (l *Log) catchUp() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.headTimer = nil
-	if l.chain != nil {
-		_ = l.chain.saveHead() // a head that lags is still true
+	l.lagging = false
+	_ = l.reopenIfMoved() // the next entry tries again, and reports it
+	l.mu.Unlock()
+	_ = l.sync()
+}
+
+func (l *Log) reopenIfMoved() error {
+	c := l.chain
+	if c == nil || c.inPlace() {
+		return nil
 	}
+	l.chain = nil
+	_ = c.close()
+	return l.append(&Entry{Event: Repair, Message: fmt.Sprintf("%s.log was moved, cut or removed while in use, at entry %d", c.name, c.last.seq)})
 }
 
 // Close brings the head up to date and closes the files.
