@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -83,39 +85,79 @@ func toolsAbout(tools []tool.Description, words []string) []tool.Description {
 }
 
 func (a *app) explain(d tool.Description) {
-	facts := string(d.Effect)
-	if d.Limit != "" {
-		facts += ", within a grant's " + string(d.Limit)
-	}
-	fmt.Fprintln(a.Out, a.Out.Paint(console.Bold, console.Line(d.Name+": "+d.Title)), a.Out.Paint(console.Dim, console.Line("("+facts+")")))
+	fmt.Fprintln(a.Out, a.Out.Paint(console.Bold, console.Line(d.Name+": "+d.Title)), a.Out.Paint(console.Dim, console.Line("("+powerOf(&d)+")")))
 	a.paragraph(d.Doc)
-
 	commands := manual.Section{Title: "Commands"}
-	for _, text := range append(slices.Clip(d.Commands), "tool "+d.Name) {
-		p := parsePattern(text, d.Args)
-		commands.Add("fleetctl "+strings.Join(p.words, " ")+p.usage(), "")
+	for _, line := range commandLines(&d) {
+		commands.Add(line, "")
 	}
 	a.section(commands)
-	args := manual.Section{Title: "Arguments"}
-	for _, f := range d.Args {
-		args.Add("--"+flagName(f.Name), annotated(&f, meaning(&f), f.Required))
+	for _, s := range toolSections(&d, func(name string) string { return "--" + flagName(name) }) {
+		a.section(s)
 	}
-	a.section(args)
-	results := d.Result
-	if rows := d.Rows(); rows != nil {
-		a.section(manual.Section{Title: "Fields of each row", Entries: fieldEntries("", rows.Fields)})
-		results = slices.DeleteFunc(slices.Clone(results), func(f tool.Field) bool { return f.Name == rows.Name })
-	}
-	a.section(manual.Section{Title: "Result", Entries: fieldEntries("", results)})
 }
 
-func fieldEntries(prefix string, fields tool.Fields) []manual.Entry {
-	var entries []manual.Entry
-	for _, f := range fields {
-		entries = append(entries, manual.Entry{Term: prefix + f.Name, Meaning: annotated(&f, withChoices(f.Doc, f.Enum), false)})
-		entries = append(entries, fieldEntries(prefix+"  ", f.Fields)...)
+// manualCommand adds the reference of the server's tools to that of the commands.
+func (a *app) manualCommand() *cobra.Command {
+	cmd := manual.Command()
+	cmd.AddCommand(&cobra.Command{Use: "tools", Args: exactly(0), RunE: func(cmd *cobra.Command, _ []string) error {
+		tools, err := a.catalogue(cmd.Context())
+		if err != nil {
+			return err
+		}
+		page := bufio.NewWriter(a.Out)
+		fmt.Fprint(page, "\n| Tool | | Effect |\n|---|---|---|\n")
+		for _, d := range tools {
+			fmt.Fprintf(page, "| [`%s`](#%[1]s) | %s | %s |\n", d.Name, d.Title, powerOf(&d))
+		}
+		for _, d := range tools {
+			fmt.Fprintf(page, "\n## %s\n\n%s\n\n```\n%s\n```\n", d.Name, manual.Markdown(d.Doc), strings.Join(commandLines(&d), "\n"))
+			for _, s := range toolSections(&d, func(name string) string { return name }) {
+				s.WriteMarkdown(page)
+			}
+		}
+		return page.Flush()
+	}})
+	return cmd
+}
+
+func powerOf(d *tool.Description) string {
+	if d.Limit == "" {
+		return string(d.Effect)
 	}
-	return entries
+	return fmt.Sprintf("%s, within a grant's %s", d.Effect, d.Limit)
+}
+
+func commandLines(d *tool.Description) (lines []string) {
+	for _, text := range append(slices.Clip(d.Commands), verbTool+" "+d.Name) {
+		p := parsePattern(text, d.Args)
+		lines = append(lines, "fleetctl "+strings.Join(p.words, " ")+p.usage())
+	}
+	return lines
+}
+
+// toolSections describes a tool's arguments, each named by spell, and its result.
+func toolSections(d *tool.Description, spell func(argument string) string) []manual.Section {
+	args, row := manual.Section{Title: "Arguments"}, manual.Section{Title: "Fields of each row"}
+	for _, f := range d.Args {
+		args.Add(spell(f.Name), annotated(&f, meaning(&f), f.Required))
+	}
+	result := manual.Section{Title: "Result"}
+	for _, f := range d.Result {
+		if rows := d.Rows(); rows != nil && rows.Name == f.Name {
+			addFields(&row, "", f.Fields)
+			f.Fields, f.Doc = nil, cmp.Or(f.Doc, "the rows")
+		}
+		addFields(&result, "", tool.Fields{f})
+	}
+	return []manual.Section{args, row, result}
+}
+
+func addFields(s *manual.Section, parent string, fields tool.Fields) {
+	for _, f := range fields {
+		s.Add(parent+f.Name, annotated(&f, withChoices(f.Doc, f.Enum), false))
+		addFields(s, parent+f.Name+".", f.Fields)
+	}
 }
 
 // annotated leads a field's meaning with its type and other facts.
@@ -129,6 +171,12 @@ func annotated(f *tool.Field, meaning string, required bool) string {
 	}
 	if required {
 		facts += ", required"
+	}
+	if f.Min != nil && f.Max != nil {
+		facts += fmt.Sprintf(", %.0f to %.0f", *f.Min, *f.Max)
+	}
+	if f.Alias != "" {
+		facts += ", also called " + f.Alias
 	}
 	if f.Default != "" {
 		facts += ", default " + f.Default

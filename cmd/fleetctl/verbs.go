@@ -24,7 +24,7 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 	get, describe := group(verbGet, "List or read something on every host, merged"), group(verbDescribe, "Show everything about one thing")
 	get.GroupID, describe.GroupID, byName.GroupID = groupLook, groupLook, groupSelf
 	get.AddCommand(a.mcpAPICommand())
-	root.AddCommand(get, describe, byName, a.editCommand(), manual.Command())
+	root.AddCommand(get, describe, byName, a.editCommand(), a.manualCommand())
 
 	var reads []*toolCommand
 	for i := range tools {

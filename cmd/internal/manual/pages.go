@@ -1,10 +1,10 @@
 package manual
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,17 +12,15 @@ import (
 
 // Command returns the hidden command that prints the reference of its program.
 func Command() *cobra.Command {
-	return &cobra.Command{
-		Use: "manual markdown|man", Short: "Print the reference of every command", Hidden: true,
-		ValidArgs: []string{"markdown", "man"}, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-		RunE: func(cmd *cobra.Command, words []string) error {
-			var page strings.Builder
-			write := map[string]func(io.Writer, *cobra.Command){"markdown": writeMarkdown, "man": writeRoff}[words[0]]
-			visit(cmd.Root(), func(cmd *cobra.Command) { write(&page, cmd) })
-			_, err := io.WriteString(cmd.OutOrStdout(), page.String())
-			return err
-		},
+	cmd := &cobra.Command{Use: "manual", Short: "Print the reference of every command", Hidden: true}
+	for name, write := range map[string]func(io.Writer, *cobra.Command){"markdown": writeMarkdown, "man": writeRoff} {
+		cmd.AddCommand(&cobra.Command{Use: name, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+			page := bufio.NewWriter(cmd.OutOrStdout())
+			visit(cmd.Root(), func(cmd *cobra.Command) { write(page, cmd) })
+			return page.Flush()
+		}})
 	}
+	return cmd
 }
 
 // visit walks the commands that have something of their own to say.
@@ -39,8 +37,11 @@ func visit(cmd *cobra.Command, write func(*cobra.Command)) {
 
 func isBrief(cmd *cobra.Command) bool { return has(cmd, Brief) || cmd.Name() == "completion" }
 
-func filledSections(cmd *cobra.Command) []Section {
-	return slices.DeleteFunc(Sections(cmd), func(s Section) bool { return s.Entries == nil || has(cmd, Brief) })
+func ownSections(cmd *cobra.Command) []Section {
+	if has(cmd, Brief) {
+		return nil
+	}
+	return Sections(cmd)
 }
 
 func about(cmd *cobra.Command) string { return strings.TrimSpace(cmp.Or(cmd.Long, cmd.Short)) }
@@ -64,11 +65,18 @@ func writeMarkdown(page io.Writer, cmd *cobra.Command) {
 		fmt.Fprintf(page, "\n%s\n", cmd.Example)
 	}
 	fmt.Fprintln(page, "```")
-	for _, s := range filledSections(cmd) {
+	for _, s := range ownSections(cmd) {
+		s.WriteMarkdown(page)
+	}
+}
+
+// WriteMarkdown writes the section as a table, unless it is empty.
+func (s Section) WriteMarkdown(page io.Writer) {
+	if len(s.Entries) > 0 {
 		fmt.Fprintf(page, "\n| %s | |\n|---|---|\n", s.Title)
-		for _, e := range s.Entries {
-			fmt.Fprintf(page, "| %s | %s |\n", Markdown("`"+strings.TrimSpace(e.Term)+"`"), Markdown(e.Meaning))
-		}
+	}
+	for _, e := range s.Entries {
+		fmt.Fprintf(page, "| %s | %s |\n", Markdown("`"+strings.TrimSpace(e.Term)+"`"), Markdown(e.Meaning))
 	}
 }
 
@@ -89,7 +97,7 @@ func writeRoff(page io.Writer, cmd *cobra.Command) {
 	if cmd.Example != "" {
 		fmt.Fprintf(page, ".PP\n.RS\n.nf\n%s\n.fi\n.RE\n", roff(cmd.Example))
 	}
-	for _, s := range filledSections(cmd) {
+	for _, s := range ownSections(cmd) {
 		for _, e := range s.Entries {
 			fmt.Fprintf(page, ".TP\n.B %s\n%s\n", roff(e.Term), roff(e.Meaning))
 		}
