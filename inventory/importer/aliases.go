@@ -41,6 +41,9 @@ func (r *aliasReader) read(path string) error {
 	for line := range strings.Lines(string(withoutBOM(data))) {
 		number++
 		line = strings.TrimSpace(line)
+		if strings.Contains(line, "\r") {
+			return errorAt(number, "lines end in a bare carriage return, which ssh does not read; save it with line feeds")
+		}
 		end := strings.IndexAny(line+" ", " \t=")
 		keyword := strings.ToLower(line[:end])
 		if keyword != "host" && keyword != "include" {

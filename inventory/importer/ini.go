@@ -82,6 +82,9 @@ func (r *iniReader) readHost(line string, number int) error {
 	if err != nil {
 		return lineError{number, err}
 	}
+	if strings.Contains(words[0], "=") {
+		return errorAt(number, "a host's name must come first, then a plain space, then KEY=VALUE; a group's variables go under [GROUP:vars]")
+	}
 	vars := variables{}
 	for i, word := range words[1:] {
 		key, value, ok := strings.Cut(word, "=")

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,6 +60,12 @@ func (im *Import) readPasswordEntry(raw jsontext.Value) (*candidate, error) {
 	if port == "" || port == "null" {
 		port = inventory.SSHPort
 	}
+	if _, err := inventory.WithPort("any", port); err != nil {
+		return nil, errors.New("port must be a whole number from 1 to 65535")
+	}
+	if strings.ContainsFunc(strings.TrimSpace(entry.Username)+entry.Password, unicode.IsControl) {
+		return nil, errors.New("username or password has a control character, such as a line break; remove it")
+	}
 	address, err := inventory.WithPort(strings.TrimSpace(entry.IP), port)
 	if err != nil {
 		return nil, err
@@ -73,12 +79,4 @@ func (im *Import) readPasswordEntry(raw jsontext.Value) (*candidate, error) {
 		Host:     inventory.Host{Name: cmp.Or(strings.TrimSpace(entry.Name), nameOf(name)), Via: inventory.ViaSSHD, Login: login},
 		password: entry.Password,
 	}, nil
-}
-
-func jsonError(data []byte, err error) error {
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		before := data[:min(int(syntax.ByteOffset), len(data))]
-		return errorAt(1+bytes.Count(before, []byte("\n")), "it is not valid JSON: %w", syntax.Err)
-	}
-	return fmt.Errorf("it is not valid JSON: %w", err)
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -24,29 +23,6 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 		return nil, errorAt(second.Line, "there is more after the first YAML document; remove the '---' between them")
 	}
 	return document.Content[0], nil
-}
-
-// readJSON reads what ansible-inventory --list prints, which has the form of a
-// YAML inventory but for its lists and its _meta.
-func (a *ansible) readJSON(data []byte) error {
-	// YAML lacks some of JSON's escapes, and the normal form has none of those.
-	normal, err := jsontext.AppendFormat(nil, data, jsontext.SpaceAfterColon(true))
-	if err != nil {
-		return jsonError(data, err)
-	}
-	root, err := parseYAML(normal)
-	if err != nil {
-		return err
-	}
-	forgetLines(root)
-	return a.readGroups(root)
-}
-
-func forgetLines(n *yaml.Node) {
-	n.Line = 0
-	for _, child := range n.Content {
-		forgetLines(child)
-	}
 }
 
 func (a *ansible) readYAML(data []byte) error {
