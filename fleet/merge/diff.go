@@ -81,6 +81,9 @@ func (o *outline) diff(other *outline) string {
 			alike = alike || before != ""
 			continue
 		}
+		if path == "diff" { // nobody can read a diff of two diffs
+			return ""
+		}
 		edits := udiff.Lines(before, after)
 		removed := 0
 		for _, edit := range edits {

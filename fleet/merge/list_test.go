@@ -190,3 +190,11 @@ func TestAPatternIsNotRareBecauseOtherHostsCutTheirLists(t *testing.T) {
 		t.Errorf("got %s", encode(got))
 	}
 }
+
+func TestWhatDiffersEverywhereDoesNotHideTheOddHosts(t *testing.T) {
+	got := merged(t, listDisks(), "", numbered(9, func(i int) any {
+		return disks(disk{"/a", "ext4", 1}, disk{"/b", fmt.Sprint("own-", i), 1}, disk{"/c", fmt.Sprint("old ", i > 7), 1})
+	}))
+	wantJSON(t, got.Rows[1], `{"hosts":"web-[8-9]", "mount":"/c", "type":"old true", "used":1}`)
+	wantJSON(t, got.Rows[11], `{"hosts":"web-[1-9]", "mount":"/a", "type":"ext4", "used":1}`)
+}

@@ -75,6 +75,10 @@ type thing struct {
 	rarity               int
 }
 
+func (th *thing) commonest() *row {
+	return slices.MaxFunc(th.rows, func(a, b *row) int { return a.hosts - b.hosts })
+}
+
 func (p *planner) newTable(s *shape, q question) *table {
 	t := &table{
 		p: p, question: q, shape: s, keyed: s.keyed(),
@@ -171,6 +175,11 @@ func (t *table) arrange() {
 		}
 		if lacking := t.completeHosts - th.completeHosts; lacking > 0 {
 			th.rarity = min(lacking, th.hosts)
+		}
+		// What is different everywhere, such as a host name, has no odd host to show.
+		if 2*th.commonest().hosts <= th.hosts {
+			th.rarity = min(th.rarity, th.hosts)
+			continue
 		}
 		for _, r := range th.rows {
 			if r.hosts < th.hosts {
@@ -279,8 +288,7 @@ func (t *table) appendRow(dst value, r *row) value {
 func (t *table) lacking(r *row) []string {
 	th := r.thing
 	n := t.completeHosts - th.completeHosts
-	if !t.keyed || t.pruned || n <= 0 || n >= th.hosts ||
-		r != slices.MaxFunc(th.rows, func(a, b *row) int { return a.hosts - b.hosts }) {
+	if !t.keyed || t.pruned || n <= 0 || n >= th.hosts || r != th.commonest() {
 		return nil
 	}
 	having := map[*result]bool{}
