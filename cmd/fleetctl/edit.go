@@ -4,19 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"fleetmcp/cmd/fleetctl/internal/console"
+	"fleetmcp/cmd/internal/editor"
 	"fleetmcp/tools/redact"
 	"fleetmcp/tools/tool"
 )
@@ -85,7 +83,7 @@ func (a *app) edit(ctx context.Context, e editable, where arguments, unmerged bo
 	if err != nil {
 		return err
 	}
-	editorErr := runEditor(draft)
+	editorErr := editor.Run(draft)
 	after, err := readText(draft)
 	switch {
 	case err == nil && after == before:
@@ -158,20 +156,6 @@ func writeDraft(name, text string) (string, error) {
 		return r
 	}, path.Base(name)))
 	return draft, os.WriteFile(draft, []byte(text), 0o600)
-}
-
-func runEditor(file string) error {
-	editor := cmp.Or(os.Getenv("VISUAL"), os.Getenv("EDITOR"))
-	argv := []string{"/bin/sh", "-c", cmp.Or(editor, "vi") + ` "$1"`, "editor", file}
-	if runtime.GOOS == "windows" {
-		argv = slices.Concat([]string{"cmd", "/C"}, strings.Fields(cmp.Or(editor, "notepad")), []string{file})
-	}
-	cmd := exec.Command(argv[0], argv[1:]...) //nolint:noctx // killing an editor would lose what is typed in it
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("the editor failed (%w), so nothing is stored", err)
-	}
-	return nil
 }
 
 // writeFileEdit sends only the lines from the first change to the last, so that
