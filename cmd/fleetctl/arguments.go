@@ -132,6 +132,9 @@ func (f argumentFlag) Type() string {
 	case tool.Time:
 		return "time"
 	default:
+		if f.field.Enum != nil {
+			return "choice"
+		}
 		return "text"
 	}
 }
@@ -144,6 +147,7 @@ func meaning(f *tool.Field) string {
 	text := cmp.Or(f.Doc, map[string]string{
 		"where":  "keep the rows that match, as in 'used_percent>90,type!=tmpfs'",
 		"sort":   "the field to sort by",
+		"order":  "the direction of the sort",
 		"limit":  "the most rows to show",
 		"fields": "the fields to show; fleetctl explain lists them",
 	}[f.Name])
@@ -151,10 +155,7 @@ func meaning(f *tool.Field) string {
 }
 
 func withChoices(text string, choices []string) string {
-	if len(choices) == 0 {
-		return text
-	}
-	return strings.TrimPrefix(text+": "+strings.Join(choices, ", "), ": ")
+	return strings.Trim(strings.Join(choices, ", ")+"; "+text, "; ")
 }
 
 // takesFile reports whether an argument is a body of text, which a local file may supply.

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"unicode"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -20,6 +23,31 @@ type request struct {
 	unmerged bool
 	detailed bool
 }
+
+// askedAbout names the fields of a row that the call chooses, filters or sorts by.
+func (r request) askedAbout() (names []string) {
+	rows := r.tool.Rows()
+	if rows == nil {
+		return nil
+	}
+	sort, _ := r.args["sort"].(string)
+	words := strings.FieldsFunc(fmt.Sprint(r.args["fields"], ",", cmp.Or(sort, r.tool.Sort)), notInName)
+	where, _ := r.args["where"].(string)
+	for comparison := range strings.SplitSeq(where, ",") {
+		if parts := strings.FieldsFunc(comparison, notInName); len(parts) > 0 {
+			words = append(words, parts[0])
+		}
+	}
+	for _, word := range words {
+		// A hidden field that only gives the default order, such as a score, stays hidden.
+		if f := rows.Fields.Find(word); f != nil && (f.Table == "" || word != strings.TrimPrefix(r.tool.Sort, "-")) {
+			names = append(names, f.Name)
+		}
+	}
+	return names
+}
+
+func notInName(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 
 // An answer is a whole reply: a tool's own result, or that of many hosts.
 type answer struct {
@@ -128,7 +156,7 @@ func (r *answer) readRest(ctx context.Context, server *client.Client) error {
 // show prints an answer. The error carries the exit status.
 func (a *app) show(r request, reply *answer) error {
 	p := a.printer()
-	p.Detailed, p.AllColumns = r.detailed, r.args["fields"] != nil
+	p.Detailed, p.Asked = r.detailed, r.askedAbout()
 	var err error
 	if reply.fleet != nil {
 		err = p.Answer(reply.json, reply.fleet, r.tool.Result)

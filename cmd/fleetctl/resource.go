@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
@@ -115,11 +118,39 @@ func (a *app) mcpAPICommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.printer().Result(info, nil)
+				return a.showServer(info)
 			},
 		},
 	)
 	return cmd
+}
+
+// showServer gives people the facts of a server/discover result without its envelope.
+func (a *app) showServer(discovered []byte) error {
+	if a.format.ForPrograms() {
+		return a.printer().Result(discovered, nil)
+	}
+	type identity struct {
+		Name    string `json:"name"`
+		Version string `json:"version"`
+	}
+	var found struct {
+		Meta struct {
+			Server identity `json:"io.modelcontextprotocol/serverInfo"`
+		} `json:"_meta"`
+		Revisions    []string                  `json:"supportedVersions"`
+		Capabilities map[string]jsontext.Value `json:"capabilities"`
+		Instructions string                    `json:"instructions"`
+	}
+	if err := json.Unmarshal(discovered, &found); err != nil {
+		return fmt.Errorf("cannot understand the answer: %w", err)
+	}
+	return a.printer().Value(struct {
+		identity
+		Revisions    []string `json:"revisions"`
+		Capabilities []string `json:"capabilities"`
+		Instructions string   `json:"instructions"`
+	}{found.Meta.Server, found.Revisions, slices.Sorted(maps.Keys(found.Capabilities)), found.Instructions}, nil)
 }
 
 // forTable puts templates in the same column as URIs, and each only once.

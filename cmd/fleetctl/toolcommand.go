@@ -1,6 +1,8 @@
 package main
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,8 +26,8 @@ type toolCommand struct {
 func (c *toolCommand) attach(cmd *cobra.Command) {
 	cmd.Use += c.usage()
 	cmd.Short, cmd.Long = c.tool.Title, c.tool.Doc
-	if _, ok := c.presets["action"]; ok || len(c.presets) > 0 && len(c.words) > 1 {
-		cmd.Short = strings.ToUpper(c.words[0][:1]) + strings.Join(c.words, " ")[1:]
+	for _, name := range slices.Sorted(maps.Keys(c.presets)) {
+		cmd.Short += " (" + name + " " + c.presets[name] + ")"
 	}
 	cmd.ValidArgsFunction = c.completeWord
 	cmd.RunE = func(cmd *cobra.Command, words []string) error {
@@ -50,7 +52,10 @@ func (c *toolCommand) attach(cmd *cobra.Command) {
 			continue
 		}
 		flag := flags.VarPF(argumentFlag{f, c.args}, f.Name, "", meaning(f))
-		flag.Hidden = c.words[0] != verbTool && c.hasSlot(f.Name) && f.Name == argvArgument
+		if c.hasSlot(f.Name) {
+			flag.Usage = strings.TrimSuffix("or the word "+strings.ToUpper(f.Name)+"; "+flag.Usage, "; ")
+			flag.Hidden = c.words[0] != verbTool && f.Name == argvArgument
+		}
 		if f.Type == tool.Boolean {
 			flag.NoOptDefVal = "true"
 		}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -116,9 +118,12 @@ func group(name, short string) *cobra.Command {
 }
 
 func unknownWord(parent *cobra.Command, word string) error {
-	hint := tool.Suggest(word, manual.Subcommands(parent))
-	if hint == "" {
-		hint = "; see " + parent.CommandPath() + " --help"
+	hint := cmp.Or(tool.Suggest(word, manual.Subcommands(parent)), "; see "+parent.CommandPath()+" --help")
+	// A noun or a tool's name may have been typed without its verb.
+	for _, verb := range []string{verbGet, verbTool} {
+		if found, rest, _ := parent.Find([]string{verb, word}); len(rest) == 0 {
+			hint = fmt.Sprintf("; did you mean %q?", found.CommandPath())
+		}
 	}
 	return wrongCall("%s has no command %q%s", parent.CommandPath(), word, hint)
 }

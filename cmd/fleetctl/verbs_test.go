@@ -41,7 +41,7 @@ func TestEveryToolMakesSoundCommands(t *testing.T) {
 				t.Errorf("%s: %q leads to %s", d.Name, text, cmd.CommandPath())
 			}
 			for _, s := range p.slots {
-				if d.Args.Find(s.name) == nil {
+				if d.Args.Find(s.name) == nil && s.name != hostArgument {
 					t.Errorf("%s: %q has no argument %s", d.Name, text, s.name)
 				}
 			}

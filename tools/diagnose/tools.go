@@ -20,7 +20,7 @@ var diagnoseHost = tool.Define(tool.Spec[args, Diagnosis]{
 	Title:    "Diagnose a host",
 	Doc:      "Start here when something is wrong. Samples CPU, memory, disks, I/O, OOM kills and services, and gives findings, worst first, each with the next call. Across hosts it shows which stand out.",
 	Effect:   tool.Read,
-	Commands: []string{"diagnose host"},
+	Commands: []string{"diagnose [HOST]", "diagnose host [HOST]"},
 	Sort:     "-score",
 	Run:      diagnose,
 })

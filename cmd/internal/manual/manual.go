@@ -3,6 +3,9 @@
 package manual
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,13 +37,7 @@ func (s *Section) Add(term, meaning string) { s.Entries = append(s.Entries, Entr
 func Sections(cmd *cobra.Command) []Section {
 	var all []Section
 	for _, g := range append(cmd.Groups(), &cobra.Group{Title: "Commands"}) {
-		s := Section{Title: g.Title}
-		for _, sub := range cmd.Commands() {
-			if sub.GroupID == g.ID && sub.IsAvailableCommand() {
-				s.Add(sub.Name(), summary(sub))
-			}
-		}
-		all = append(all, s)
+		all = append(all, commandSection(cmd, g))
 	}
 	flags := Section{Title: "Flags"}
 	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
@@ -51,15 +48,38 @@ func Sections(cmd *cobra.Command) []Section {
 	return append(all, flags)
 }
 
-// summary is a command's one line. A verb that has none is known by its nouns.
+// commandSection lists the subcommands under one heading. Verbs that are nothing
+// without their nouns are listed by noun, which takes far fewer lines.
+func commandSection(cmd *cobra.Command, g *cobra.Group) Section {
+	s, verbsOf := Section{Title: g.Title}, map[string][]*cobra.Command{}
+	for _, sub := range cmd.Commands() {
+		switch {
+		case sub.GroupID != g.ID || !sub.IsAvailableCommand():
+		case sub.Short != "" || cmd.HasParent():
+			s.Add(sub.Name(), summary(sub))
+		default:
+			for _, noun := range sub.Commands() {
+				verbsOf[noun.Name()] = append(verbsOf[noun.Name()], noun)
+			}
+		}
+	}
+	for _, noun := range slices.Sorted(maps.Keys(verbsOf)) {
+		var verbs []string
+		for _, leaf := range verbsOf[noun] {
+			verbs = append(verbs, leaf.Parent().Name())
+		}
+		if len(verbs) == 1 {
+			s.Add(verbs[0]+" "+noun, summary(verbsOf[noun][0]))
+		} else {
+			s.Add("VERB "+noun, strings.Join(verbs, ", "))
+		}
+	}
+	return s
+}
+
+// summary is a command's one line. A word that has none is known by those that follow it.
 func summary(cmd *cobra.Command) string {
-	if cmd.Short != "" {
-		return cmd.Short
-	}
-	if subs := cmd.Commands(); len(subs) == 1 {
-		return summary(subs[0])
-	}
-	return strings.Join(Subcommands(cmd), ", ")
+	return cmp.Or(cmd.Short, strings.Join(Subcommands(cmd), ", "))
 }
 
 // Subcommands names the subcommands that help shows.

@@ -81,6 +81,21 @@ func Shorten(line string, columns int) string {
 	return prefix(line, columns-1) + "…"
 }
 
+// ShortenPath is Shorten for a line whose end says more than its middle.
+func ShortenPath(line string, columns int) string {
+	if Width(line) <= columns {
+		return line
+	}
+	head, tail := prefix(line, (columns-1)/3), len(line)
+	for room := columns - 1 - Width(head); ; {
+		r, size := utf8.DecodeLastRuneInString(line[:tail])
+		if room -= runeWidth(r); room < 0 {
+			return head + "…" + line[tail:]
+		}
+		tail -= size
+	}
+}
+
 // Wrap breaks a line at spaces, or inside a word that is too long. A width too
 // small for any character leaves it whole.
 func Wrap(line string, columns int) []string {

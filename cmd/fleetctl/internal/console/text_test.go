@@ -35,7 +35,7 @@ func FuzzLinesAreSafeAndFit(f *testing.F) {
 			t.Fatalf("%q is not safe", line)
 		}
 		wrapped := Wrap(line, columns)
-		for _, part := range append(wrapped, Shorten(line, columns)) {
+		for _, part := range append(wrapped, Shorten(line, columns), ShortenPath(line, columns)) {
 			if Width(part) > columns {
 				t.Errorf("%q is wider than %d", part, columns)
 			}

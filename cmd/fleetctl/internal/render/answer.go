@@ -23,7 +23,7 @@ func (p *Printer) answer(a *merge.Answer, fields tool.Fields) {
 		}
 		p.besideByHost(a.Details, fields)
 		if a.TruncatedOn != "" {
-			p.remark(console.Yellow, "there are more rows on %s", a.TruncatedOn)
+			p.remark(console.Yellow, "there are more rows on %s; raise --limit, or narrow it with --where", a.TruncatedOn)
 		}
 		return
 	}
@@ -51,7 +51,8 @@ func (p *Printer) answer(a *merge.Answer, fields tool.Fields) {
 // mergedList gives merged rows the shape of one host's result.
 func mergedList(a *merge.Answer, fields tool.Fields) value {
 	list := valueOf(a.Fields).with(rowsField(fields).Name, arrayOf(a.Rows)).with(patternsField, arrayOf(a.Patterns))
-	if a.Truncated {
+	// The counts are of each host's rows, so they would not match the merged ones.
+	if list = list.without("total", "returned"); a.Truncated && a.TruncatedOn == "" {
 		list = list.with("truncated", value{kind: 't', text: "true"})
 	}
 	return list
@@ -117,8 +118,10 @@ func (p *Printer) Failures(a *merge.Answer) {
 		if e.Status == tool.StatusSkipped || e.Status == tool.StatusUnknown {
 			style = console.Yellow
 		}
-		fmt.Fprintln(p.Err, p.Err.Paint(style, console.Line(e.Hosts+": "+string(e.Status)+":")),
-			console.Escape(message), p.Err.Paint(console.Dim, "["+console.Line(e.Code)+"]"))
+		if message = console.Escape(message); e.Code != string(e.Status) {
+			message += p.Err.Paint(console.Dim, " ["+console.Line(e.Code)+"]")
+		}
+		fmt.Fprintln(p.Err, p.Err.Paint(style, console.Line(e.Hosts+": "+string(e.Status)+":")), message)
 	}
 	if a.Counts.OK != a.Counts.Selected {
 		p.remark(console.Bold, "%s", tally(a.Counts))

@@ -26,12 +26,14 @@ func (p *Printer) cell(v value, f tool.Field) string {
 		return "yes"
 	case v.kind == 'f':
 		return "no"
+	case f.Name == "priority" && len(v.text) == 1 && v.text >= "0" && v.text <= "7":
+		return []string{"emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"}[v.text[0]-'0']
 	case v.kind == '0':
 		return number(v.text, f.Unit)
 	case f.Type == tool.Time:
 		return p.time(v.text, f.Name)
 	}
-	return console.Line(v.text)
+	return console.Line(strings.ReplaceAll(v.text, "\t", "    "))
 }
 
 func (p *Printer) inline(v value, f tool.Field) string {
@@ -74,14 +76,16 @@ func member(f tool.Field, name string) tool.Field {
 
 // spread shows a field that differs between the hosts of one row.
 func (p *Printer) spread(v value, f tool.Field) string {
-	text := v.get("distinct").text + " values"
+	var text string
 	if v.get("min").present() {
 		low, high := p.cell(v.get("min"), f), p.cell(v.get("max"), f)
 		if text = low; low != high {
 			text = strings.TrimSuffix(low, " ago") + ".." + high
 		}
-	} else if examples := v.get("examples").items; len(examples) == 1 && v.get("distinct").text == "1" {
-		text = p.cell(examples[0], f)
+	} else if examples := v.get("examples").items; len(examples) > 0 {
+		if text = p.cell(examples[0], f); v.get("distinct").text != "1" {
+			text = "(1 of " + v.get("distinct").text + ") " + text
+		}
 	}
 	if hosts := v.get("stands_out"); hosts.present() && len(v.get("examples").items) > 0 {
 		text = p.cell(v.get("examples").items[0], f) + " (not on " + hosts.text + ")"
@@ -163,16 +167,33 @@ func (p *Printer) time(text, name string) string {
 	if err != nil {
 		return console.Line(text)
 	}
-	age := p.Now.Sub(moment).Round(time.Second)
 	switch {
 	case p.Format == Wide || p.Detailed:
 		return moment.UTC().Format(time.RFC3339)
 	case strings.HasPrefix(name, "time"):
 		return moment.UTC().Format("Jan 02 15:04:05Z")
+	}
+	return p.age(moment)
+}
+
+// moment shows a time where there is room for both the time itself and its age.
+func (p *Printer) moment(v value, f tool.Field) string {
+	at, err := time.Parse(time.RFC3339Nano, v.text)
+	if err != nil || f.Type != tool.Time {
+		return p.cell(v, f)
+	}
+	return at.UTC().Format(time.RFC3339) + " (" + p.age(at) + ")"
+}
+
+func (p *Printer) age(moment time.Time) string {
+	switch age := p.Now.Sub(moment).Truncate(time.Second); {
+	case age == 0:
+		return "now"
 	case age < 0:
 		return "in " + span(-age.Seconds())
+	default:
+		return span(age.Seconds()) + " ago"
 	}
-	return span(age.Seconds()) + " ago"
 }
 
 // label is a field's name less the unit, which its value shows.

@@ -30,7 +30,7 @@ func (p *Printer) details(v value, f tool.Field, indent string) {
 			p.line(indent + p.Out.Paint(console.Bold, labels[i]))
 			p.block(item, field, indent+step)
 		default:
-			text := p.cell(item, field)
+			text := p.moment(item, field)
 			head := indent + p.Out.Paint(console.Bold, labels[i]) + strings.Repeat(" ", widest+1-console.Width(labels[i]))
 			for _, line := range console.Wrap(text, p.room(len(indent)+widest+1)) {
 				p.line(head + p.Out.Paint(styleOf(field, text), line))
@@ -42,7 +42,7 @@ func (p *Printer) details(v value, f tool.Field, indent string) {
 
 // room is the width to wrap text to after a margin, or 0 for no wrapping.
 func (p *Printer) room(margin int) int {
-	if p.Format == Wide || p.Out.Width-margin < narrowest {
+	if p.Format == Wide || p.Out.Width-margin < narrowestProse {
 		return 0
 	}
 	return p.Out.Width - margin
@@ -53,7 +53,7 @@ func (p *Printer) isBlock(v value, f tool.Field) bool {
 	const longestInlineList = 60
 	switch v.kind {
 	case '{':
-		return !v.isSpread()
+		return !v.isSpread() && (f.Merge != tool.RoleSum || f.Type != tool.Map || len(p.cell(v, f)) > longestInlineList)
 	case '[':
 		return !isCommandLine(f.Name) && (v.items != nil && v.items[0].nested() || len(p.cell(v, f)) > longestInlineList)
 	default:

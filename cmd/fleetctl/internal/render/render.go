@@ -55,12 +55,13 @@ type Printer struct {
 	Now    time.Time
 	// Detailed shows every field, one below the other.
 	Detailed bool
-	// AllColumns shows the columns that a table would hide, as when the user has chosen them.
-	AllColumns bool
+	// Asked are the fields that the user chose, filtered or sorted by. A table always shows them.
+	Asked []string
 
 	buffer *bufio.Writer
-	// narrowed says that a table was cut to fit the terminal.
+	// narrowed says that cells were cut to fit the terminal, and hidden which columns were left out.
 	narrowed bool
+	hidden   []string
 	// pending writes a heading before the next output, and about leads each remark.
 	pending func()
 	about   string
@@ -115,7 +116,9 @@ func (p *Printer) print(data []byte, forPeople func() error) error {
 	if err := forPeople(); err != nil {
 		return err
 	}
-	if p.narrowed {
+	if p.hidden != nil {
+		p.remark(console.Dim, "no room for %s; -o wide shows all", strings.Join(p.hidden, ", "))
+	} else if p.narrowed {
 		p.remark(console.Dim, "cut to fit the terminal; -o wide shows all")
 	}
 	return p.buffer.Flush() // it remembers an earlier failure, such as a full disk

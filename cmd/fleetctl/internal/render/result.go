@@ -1,7 +1,9 @@
 package render
 
 import (
+	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"fleetmcp/cmd/fleetctl/internal/console"
@@ -57,7 +59,9 @@ func (p *Printer) output(v value, fields tool.Fields, alone bool) {
 		if !strings.HasSuffix(text, "\n") && (!alone || p.Err.Terminal) {
 			text += "\n"
 		}
-		_, _ = p.Err.Write([]byte(p.Err.Text(text)))
+		for line := range strings.Lines(p.Err.Text(text)) {
+			_, _ = io.WriteString(p.Err, console.Line(p.about)+line)
+		}
 	}
 	p.caveats(v, fields)
 }
@@ -69,6 +73,7 @@ func (p *Printer) caveats(v value, fields tool.Fields) {
 		item, f := v.items[i], member(tool.Field{Fields: fields}, name)
 		words := strings.ReplaceAll(label(f), "_", " ")
 		switch {
+		case name == "timed_out" && v.get("note").present(): // the note says it
 		case item.isTrue():
 			said = append(said, words)
 		case name == "signal" || strings.HasSuffix(name, "dropped_bytes") || name == "omitted_bytes":
@@ -85,20 +90,21 @@ func (p *Printer) caveats(v value, fields tool.Fields) {
 // list shows a list tool's rows, and then what stands beside them.
 func (p *Printer) list(v value, fields tool.Fields) {
 	shown := false
+	if !slices.ContainsFunc(fields, func(f tool.Field) bool { return f.Table == "" && v.get(f.Name).isRows() }) {
+		p.remark(console.Dim, "no %s", strings.ReplaceAll(rowsField(fields).Name, "_", " "))
+	}
 	for _, f := range fields {
 		if rows := v.get(f.Name); rows.isRows() && (f.Merge == tool.RoleRows || f.Name == patternsField) {
 			p.separate(&shown)
 			if p.Detailed {
 				p.records(rows.items, f.Fields, "")
 			} else {
-				p.table(rows.items, f.Fields, "")
+				p.table(withContext(rows.items), f.Fields, "")
 			}
 			v = v.without(f.Name)
 		}
 	}
-	if !p.beside(v, fields, shown) && !shown {
-		p.remark(console.Dim, "no %s", strings.ReplaceAll(rowsField(fields).Name, "_", " "))
-	}
+	p.beside(v, fields, shown)
 	switch total, returned := v.get("total"), v.get("returned"); {
 	case !v.get("truncated").isTrue():
 	case v.get("next_cursor").present():
@@ -111,18 +117,19 @@ func (p *Printer) list(v value, fields tool.Fields) {
 }
 
 // beside shows the fields of a list's result other than its rows. Summaries are
-// results; single values, such as a note on limited access, are remarks.
-func (p *Printer) beside(v value, fields tool.Fields, afterRows bool) (shown bool) {
+// results; single values are remarks, which stand out if they say that something is missing.
+func (p *Printer) beside(v value, fields tool.Fields, afterRows bool) {
 	whole := tool.Field{Fields: fields}
 	v = v.without("total", "returned", "truncated", "generated_at_utc", "next_cursor")
-	results, remarks := value{kind: '{'}, []string(nil)
+	results := value{kind: '{'}
+	var facts, remarks []string
 	for i, name := range v.names {
 		item, f := v.items[i], member(whole, name)
 		switch {
 		case item.empty():
 		case p.Detailed || p.Format == Wide && f.Table != "-" && !isNote(name):
 			results = results.with(name, item)
-		case f.Table != "" || item.kind == 'f' || f.Merge == tool.RoleText || name == "window" || name == "sha256":
+		case f.Table != "" || item.kind == 'f' || f.Merge == tool.RoleText || slices.Contains([]string{"window", "sha256", "source", "kind", "selected", "groups_truncated"}, name):
 		case isNote(name) && item.kind == '[':
 			for _, note := range item.items {
 				remarks = append(remarks, p.cell(note, element(f)))
@@ -131,18 +138,39 @@ func (p *Printer) beside(v value, fields tool.Fields, afterRows bool) (shown boo
 			remarks = append(remarks, p.cell(item, f))
 		case item.kind == '{' && !item.isSpread() || item.isRows():
 			results = results.with(name, item)
-		default:
+		case item.isTrue() || item.kind == '[' || slices.Contains([]string{"denied", "skipped", "incomplete"}, name):
 			remarks = append(remarks, label(f)+": "+p.cell(item, f))
+		default:
+			facts = append(facts, label(f)+": "+p.cell(item, f))
 		}
 	}
-	if shown = len(results.names) > 0; shown {
+	if len(results.names) > 0 {
 		p.separate(&afterRows)
 		p.details(results, whole, "")
+	}
+	if facts != nil {
+		p.remark(console.Dim, "%s", strings.Join(facts, ", "))
 	}
 	for _, remark := range remarks {
 		p.remark(console.Yellow, "%s", remark)
 	}
-	return shown
+}
+
+// withContext makes rows of the lines around each match of a search, as grep -C does.
+func withContext(matches []value) (rows []value) {
+	for _, match := range matches {
+		line, _ := strconv.Atoi(match.get("line").text)
+		add := func(first int, texts []value) {
+			for i, text := range texts {
+				rows = append(rows, value{}.with("line", value{kind: '0', text: strconv.Itoa(first + i)}).with("text", text))
+			}
+		}
+		before := match.get("before").items
+		add(line-len(before), before)
+		rows = append(rows, match.without("before", "after"))
+		add(line+1, match.get("after").items)
+	}
+	return rows
 }
 
 func isNote(name string) bool {

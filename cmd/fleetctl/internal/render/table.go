@@ -8,13 +8,7 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-const (
-	gap = "  "
-	// narrowest is the least that a column of text is cut to.
-	narrowest = 16
-	// narrowestProse is the least that the last column is wrapped to.
-	narrowestProse = 32
-)
+const gap = "  "
 
 type column struct {
 	field tool.Field
@@ -32,16 +26,11 @@ const (
 
 func (c *column) numeric() bool { return c.field.Type == tool.Integer || c.field.Type == tool.Number }
 
-// prose columns are what the user came to read, so they wrap and are never cut.
-func (c *column) prose() bool {
-	return c.field.Merge == tool.RoleText || slices.Contains([]string{"message", "pattern", "text", "line", "description", "doc"}, c.field.Name)
-}
-
 // columns lays out the fields that the format shows and that some row has.
 func (p *Printer) columns(rows []value, fields tool.Fields) []*column {
 	shown := tool.Fields{{Name: hostsField}}
 	for _, f := range fields {
-		if f.Name != hostsField && (f.Table == "" || f.Table == "wide" && p.Format == Wide || p.AllColumns) {
+		if f.Name != hostsField && (f.Table == "" || f.Table == "wide" && p.Format == Wide || slices.Contains(p.Asked, f.Name)) {
 			shown = append(shown, f)
 		}
 	}
@@ -77,43 +66,6 @@ func undeclared(rows []value) (fields tool.Fields) {
 	return fields
 }
 
-// fit narrows the widest columns of text until the table fits, and leaves
-// columns out, from the right, if that is not enough. It reports whether anything is lost.
-func fit(columns []*column, room int) (_ []*column, lossy bool) {
-	least := func(c *column) int {
-		switch {
-		case c.numeric() || c.field.Type == tool.Time:
-			return c.width
-		case c.prose() || c.field.Merge == tool.RoleKey:
-			return min(c.width, narrowestProse)
-		}
-		return min(c.width, max(narrowest, console.Width(c.title)))
-	}
-	excess := func(width func(*column) int) int {
-		total := len(gap) * (len(columns) - 1)
-		for _, c := range columns {
-			total += width(c)
-		}
-		return total - room
-	}
-	for i := len(columns) - 1; i > 1 && excess(least) > 0; i-- {
-		if c := columns[i]; !c.prose() && c.field.Name != missingField && c.field.Merge != tool.RoleKey {
-			columns, lossy = slices.Delete(columns, i, i+1), true
-		}
-	}
-	for _, c := range columns {
-		c.width = min(c.width, room)
-	}
-	for over := excess(func(c *column) int { return c.width }); over > 0; over-- {
-		roomiest := slices.MaxFunc(columns, func(a, b *column) int { return (a.width - least(a)) - (b.width - least(b)) })
-		if roomiest.width == least(roomiest) {
-			roomiest = slices.MaxFunc(columns, func(a, b *column) int { return a.width - b.width })
-		}
-		roomiest.width = max(2, roomiest.width-1)
-	}
-	return columns, lossy
-}
-
 // table writes rows, fitted to the terminal unless the format is wide.
 func (p *Printer) table(rows []value, fields tool.Fields, indent string) {
 	columns := p.columns(rows, fields)
@@ -121,9 +73,13 @@ func (p *Printer) table(rows []value, fields tool.Fields, indent string) {
 		return
 	}
 	if p.Out.Width > 0 && p.Format != Wide {
-		var lossy bool
-		columns, lossy = fit(columns, p.Out.Width-len(indent))
-		p.narrowed = p.narrowed || lossy
+		var hidden []string
+		columns, hidden = fit(columns, p.Out.Width-len(indent), p.Asked)
+		for _, title := range hidden {
+			if !slices.Contains(p.hidden, title) {
+				p.hidden = append(p.hidden, title)
+			}
+		}
 	}
 	cells := make([][]string, len(columns))
 	for i, c := range columns {
@@ -136,17 +92,6 @@ func (p *Printer) table(rows []value, fields tool.Fields, indent string) {
 		}
 		p.row(columns, cells, indent, func(i int) console.Style { return columns[i].style(r) })
 	}
-}
-
-func (p *Printer) linesOf(c *column, cell string) []string {
-	switch {
-	case console.Width(cell) <= c.width:
-		return []string{cell}
-	case c.prose():
-		return console.Wrap(cell, c.width)
-	}
-	p.narrowed = true
-	return []string{console.Shorten(cell, c.width)}
 }
 
 func (c *column) style(row int) console.Style {
