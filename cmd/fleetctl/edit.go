@@ -15,7 +15,6 @@ import (
 
 	"fleetmcp/cmd/fleetctl/internal/console"
 	"fleetmcp/cmd/internal/editor"
-	"fleetmcp/tools/redact"
 	"fleetmcp/tools/tool"
 )
 
@@ -158,26 +157,12 @@ func writeDraft(name, text string) (string, error) {
 	return draft, os.WriteFile(draft, []byte(text), 0o600)
 }
 
-// writeFileEdit sends only the lines from the first change to the last, so that
-// lines with hidden secrets around them stay as they are on the host.
+// writeFileEdit replaces every line through edit_file, which keeps what a read
+// cannot show: the secrets behind placeholders, and bytes that are not UTF-8.
 func writeFileEdit(before, after string) (string, arguments) {
-	if before == "" {
+	if before == "" { // there is no line to replace
 		return "write_file", arguments{"content": after}
 	}
-	old, next := slices.Collect(strings.Lines(before)), slices.Collect(strings.Lines(after))
-	head, tail := 0, 0
-	for head < min(len(old), len(next)) && old[head] == next[head] {
-		head++
-	}
-	for head+tail < min(len(old), len(next)) && old[len(old)-1-tail] == next[len(next)-1-tail] {
-		tail++
-	}
-	if head+tail == len(old) { // lines were only added, and a range needs one to replace
-		if head > 0 && (tail == 0 || !redact.HasPlaceholder(old[head-1])) {
-			head--
-		} else {
-			tail--
-		}
-	}
-	return "edit_file", arguments{"start_line": head + 1, "end_line": len(old) - tail, "new": strings.Join(next[head:len(next)-tail], "")}
+	lines := strings.Count(strings.TrimSuffix(before, "\n"), "\n") + 1
+	return "edit_file", arguments{"start_line": 1, "end_line": lines, "new": after}
 }
