@@ -2,6 +2,8 @@ package docker
 
 import (
 	"bytes"
+	"regexp"
+	"slices"
 	"time"
 
 	"fleetmcp/tools/redact"
@@ -41,11 +43,7 @@ type logReader struct {
 func (r *logReader) add(stream string, line []byte, size int) {
 	e := entry{stream: stream}
 	if stamp, rest, _ := bytes.Cut(line, []byte(" ")); e.at.UnmarshalText(stamp) == nil {
-		e.at, line = e.at.UTC(), rest
-		if len(line) > entrySize {
-			// Each of a long line's entries repeats the stamp.
-			line = bytes.ReplaceAll(line, append(bytes.Clone(stamp), ' '), nil)
-		}
+		e.at, line = e.at.UTC(), joinEntries(rest)
 		size -= len(stamp) + 1
 	}
 	if r.entries == 0 {
@@ -59,6 +57,22 @@ func (r *logReader) add(stream string, line []byte, size int) {
 	if len(r.text) > batchSize {
 		r.flush(false)
 	}
+}
+
+var stampPattern = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z `)
+
+// joinEntries removes the stamps of a long line's later entries, which could
+// else cut a secret in two. Some log drivers give each its own time.
+func joinEntries(line []byte) []byte {
+	for from := entrySize; from < len(line); {
+		at := stampPattern.FindIndex(line[from:])
+		if at == nil {
+			break
+		}
+		line = slices.Delete(line, from+at[0], from+at[1])
+		from += at[0] + entrySize
+	}
+	return line
 }
 
 // flush emits the lines that have enough text after them, or at the end all.
@@ -105,6 +119,15 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 		}
 	}
 	return len(p), nil
+}
+
+// EndFrame ends a line whose break is missing: the last words of a container
+// that was then restarted, or the end of a long line from the driver "local".
+// Only an entry of full size is continued by the next.
+func (w *lineWriter) EndFrame(size int) {
+	if size < entrySize {
+		w.finish()
+	}
 }
 
 func (w *lineWriter) endLine() {

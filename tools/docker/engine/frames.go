@@ -12,7 +12,8 @@ import (
 
 // Demultiplex copies the two streams that the engine sends as one when a
 // container has no terminal. Each frame has a header of 8 bytes: the stream's
-// number, three zeros and the length.
+// number, three zeros and the length. A writer that has a method EndFrame(size int)
+// is told where each of its frames ends.
 func Demultiplex(stdout, stderr io.Writer, from io.Reader) error {
 	r := bufio.NewReaderSize(from, 32<<10)
 	var header [8]byte
@@ -44,6 +45,9 @@ func Demultiplex(stdout, stderr io.Writer, from io.Reader) error {
 
 // copyFrame writes bytes as they arrive, so that a timeout loses none.
 func copyFrame(w io.Writer, r *bufio.Reader, size int) error {
+	if framed, ok := w.(interface{ EndFrame(size int) }); ok {
+		defer framed.EndFrame(size)
+	}
 	for size > 0 {
 		if _, err := r.Peek(1); errors.Is(err, io.EOF) {
 			return io.ErrUnexpectedEOF
