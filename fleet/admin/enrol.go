@@ -11,6 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"fleetmcp/inventory"
+	"fleetmcp/sshauth/dial"
 )
 
 // GatewayPrincipal is in the certificates that the fleet's CA gives its
@@ -35,6 +36,14 @@ const (
 	// CallBack has a node that dials out make one more tunnel, with this login name.
 	CallBack Op[string, None] = "call-back"
 )
+
+// Gateway returns the way to log in to a gateway, which is known by the fleet's CA.
+func Gateway(address, login string, key ssh.Signer, authority ssh.PublicKey) dial.Target {
+	return dial.Target{
+		Address: address, User: login, Signers: []ssh.Signer{key},
+		HostKeys: dial.HostKeys{Authorities: []ssh.PublicKey{authority}, Principal: GatewayPrincipal},
+	}
+}
 
 // JoinRequest asks to enrol a host.
 type JoinRequest struct {

@@ -22,6 +22,9 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
+// Port is the default gossip port.
+const Port = "2202"
+
 const (
 	// memberlist never rejoins by itself. A member that sees no gateway tries
 	// often; the others now and then, which heals a partition that split the gateways too.

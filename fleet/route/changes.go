@@ -13,8 +13,9 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-// Changes says, a line each, how one view differs from an older one.
-func Changes(before, after *View) []string {
+// Reloaded says, a line each, how a view differs from the one before, which
+// settings have changed with it, and which wait for a restart.
+func Reloaded(before, after *View, settings, waiting []string) builtin.Reloaded {
 	byName := func(hosts []*inventory.Host) map[string]*inventory.Host {
 		named := make(map[string]*inventory.Host, len(hosts))
 		for _, h := range hosts {
@@ -30,10 +31,10 @@ func Changes(before, after *View) []string {
 	if !sshauth.SameTrust(before.Policy, after.Policy) {
 		changes = append(changes, "changed certificates")
 	}
-	if before.DefaultHost != after.DefaultHost {
-		changes = append(changes, "changed default_host")
+	for _, key := range settings {
+		changes = append(changes, "changed "+key)
 	}
-	return changes
+	return builtin.Reloaded{Changes: changes, NeedsRestart: waiting}
 }
 
 func compare[T any](noun string, before, after map[string]*T, rekeyed func(name string) bool) (changes []string) {

@@ -173,3 +173,8 @@ func (r *Router) Lists(user string, t *tool.Tool) bool {
 
 // NewID returns an id that cannot be guessed, and is safe in a file or unit name.
 func NewID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// ValidID reports whether another daemon's id is as safe as one from NewID.
+func ValidID(id string) bool {
+	return id != "" && len(id) <= 64 && strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
+}

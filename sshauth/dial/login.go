@@ -21,21 +21,29 @@ func TargetOf(ctx context.Context, l *inventory.Login) (t Target, err error) {
 	if account, err := user.Current(); t.User == "" && err == nil {
 		t.User = account.Username
 	}
-	for _, line := range l.HostKeys {
-		key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line))
-		if err != nil {
-			return t, fmt.Errorf("host_key: %w", err)
-		}
-		t.HostKeys.Pinned = append(t.HostKeys.Pinned, key)
-	}
-	if l.KnownHosts != "" {
-		t.HostKeys.KnownHosts = []string{l.KnownHosts}
+	if t.HostKeys, err = HostKeysOf(l); err != nil {
+		return t, err
 	}
 	if t.Password, err = passwordOf(l); err != nil {
 		return t, err
 	}
 	t.Signers, err = signersOf(ctx, l)
 	return t, err
+}
+
+// HostKeysOf returns how the server of a login is recognised.
+func HostKeysOf(l *inventory.Login) (known HostKeys, err error) {
+	for _, line := range l.HostKeys {
+		key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line))
+		if err != nil {
+			return known, fmt.Errorf("host_key: %w", err)
+		}
+		known.Pinned = append(known.Pinned, key)
+	}
+	if l.KnownHosts != "" {
+		known.KnownHosts = []string{l.KnownHosts}
+	}
+	return known, nil
 }
 
 func passwordOf(l *inventory.Login) (string, error) {

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"fleetmcp/fleet/state"
+	"fleetmcp/gateway"
+	"fleetmcp/sshauth"
+)
+
+func initCommand(dirs *state.Dirs) *cobra.Command {
+	o := gateway.InitOptions{Settings: gateway.DefaultSettings()}
+	cmd := &cobra.Command{
+		Use: "init", Short: "Make the keys, the fleet's CA and a first user", Args: cobra.NoArgs,
+		Long: "Makes the gateway's keys and files. Its first user is an admin who may read every host, and change none.",
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.User, "user", cmp.Or(person(), "admin"), "the first user's `name`")
+	key := flags.String("key", "", "the first user's public key, or a `file` with it (default your own in ~/.ssh, else a new one)")
+	flags.StringVar(&o.Settings.Listen, "listen", o.Settings.Listen, "the `address` for SSH")
+	flags.StringVar(&o.Settings.HTTP.Listen, "http", o.Settings.HTTP.Listen, "the `address` for HTTP, or empty for none")
+	flags.StringVar(&o.Settings.Gossip, "gossip", o.Settings.Gossip, "the `address` for gossip, or empty for none")
+	flags.StringSliceVar((*[]string)(&o.Settings.Gateways), "gateways", nil, "the `addresses` at which nodes reach each gateway of the fleet (default this machine's)")
+	flags.StringVar(&o.CA, "ca", "", "serve the same fleet as the gateway whose ca_key is in this `file`")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		public, identity, err := firstKey(*key, *dirs)
+		if err != nil {
+			return err
+		}
+		o.Keys = []string{public}
+		made, err := gateway.Init(*dirs, o)
+		if err != nil {
+			return err
+		}
+		if identity != "" {
+			identity = " --identity " + identity
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), `Wrote %s. The user %s may read every host, and enrol more.
+Host key: %s
+
+Next:
+  fleet-gateway serve        # or: systemctl enable --now fleet-gateway
+  fleetctl context save local --gateway %s --known-hosts %s%s
+  fleetctl invite web-1
+`, dirs.Config, o.User, sshauth.KeyLine(made.HostKey), made.Address, made.KnownHosts, identity)
+		return err
+	}
+	return cmd
+}
+
+// firstKey returns a public key's line, and the private key's file where that is known.
+func firstKey(given string, dirs state.Dirs) (line, identity string, err error) {
+	if _, err := sshauth.ParsePublicKey(given); err == nil {
+		return given, "", nil
+	}
+	if me, err := user.Lookup(person()); given == "" && err == nil {
+		for _, kind := range []string{"rsa", "ecdsa", "ed25519"} {
+			path := filepath.Join(me.HomeDir, ".ssh", "id_"+kind+".pub")
+			if _, err := os.Stat(path); err == nil {
+				given = path
+			}
+		}
+	}
+	if given == "" {
+		identity = dirs.Path("admin_key")
+		if err := os.MkdirAll(dirs.Config, 0o755); err != nil {
+			return "", "", err
+		}
+		key, err := sshauth.EnsureKey(identity)
+		if err != nil {
+			return "", "", err
+		}
+		return sshauth.KeyLine(key.PublicKey()), identity, nil
+	}
+	text, err := os.ReadFile(given)
+	line = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	if err == nil {
+		_, err = sshauth.ParsePublicKey(line)
+	}
+	if err != nil {
+		return "", "", fmt.Errorf("--key: %w", err)
+	}
+	identity, _ = filepath.Abs(strings.TrimSuffix(given, ".pub"))
+	if _, err := os.Stat(identity); err != nil || !strings.HasSuffix(given, ".pub") {
+		identity = ""
+	}
+	return line, identity, nil
+}

@@ -1,0 +1,179 @@
+//go:build linux
+
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"fleetmcp/fleet/link"
+	"fleetmcp/fleet/route"
+	"fleetmcp/node/worker"
+	"fleetmcp/sshauth"
+	"fleetmcp/sshauth/audit"
+	"fleetmcp/tools/redact"
+	"fleetmcp/tools/tool"
+)
+
+// gatewayLink is one gateway's link to this node.
+type gatewayLink struct {
+	*Node
+	// user is the gateway's name in this node's policy.
+	user         string
+	since        time.Time
+	redactionKey []byte
+	redactor     *redact.Redactor
+}
+
+// serveLink answers a gateway until it hangs up or stopping ends.
+func (n *Node) serveLink(ctx, stopping context.Context, user string, conn io.ReadWriteCloser) error {
+	gateway, err := link.Accept(ctx, conn, n.hello())
+	if err != nil {
+		return err
+	}
+	g := &gatewayLink{Node: n, user: user, since: connectedAt(ctx), redactionKey: gateway.Peer.RedactionKey}
+	if len(g.redactionKey) == 0 {
+		g.redactionKey = n.redactionKey
+	}
+	g.redactor = redact.New(g.redactionKey)
+	defer context.AfterFunc(stopping, func() { gateway.Goodbye(ctx) })()
+	return gateway.Serve(ctx, g.answer)
+}
+
+// answer is the path of a gateway's call on a node.
+func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(tool.Event)) (out tool.Output, err error) {
+	entry := audit.Entry{Event: audit.Call, Via: g.user, Status: tool.StatusOK}
+	defer func() {
+		if err != nil {
+			entry.Fail(err)
+		} else if out.Failed {
+			entry.Status = tool.StatusFailed
+		}
+		g.audit.Record(&entry)
+	}()
+
+	order, err := g.decode(request, &entry)
+	if err != nil {
+		return out, err
+	}
+	attempts, err := g.authorise(order)
+	if err != nil {
+		return out, err
+	}
+	if order.Input.Effect.Changes() {
+		start := entry
+		start.Event, start.Status, start.Grant, start.Account = audit.Start, "", attempts[0].grant, cmp.Or(attempts[0].account, g.unprivileged)
+		if err := g.audit.Commit(&start); err != nil {
+			return out, err
+		}
+	}
+	job := worker.Job{ID: order.ID, Caller: order.Caller, RedactionKey: g.redactionKey, ConnectedAt: g.since}
+	out, used, err := g.run(ctx, order.Input, job, attempts, events)
+	entry.Grant, entry.Account = used.grant, used.account
+	return out, err
+}
+
+func (g *gatewayLink) decode(request []byte, entry *audit.Entry) (*link.Order, error) {
+	order := new(link.Order)
+	if err := json.Unmarshal(request, order); err != nil || !route.ValidID(order.ID) || sshauth.ValidName(order.Caller) != nil {
+		return nil, tool.Invalid("invalid_request", "this is not an order with an id and a caller")
+	}
+	entry.CallID, entry.User = order.ID, order.Caller
+	t, err := g.tools.Find(order.Tool)
+	if err != nil {
+		return nil, tool.Failed("unknown_tool", "this host's agent has no tool %.40q: upgrade it", order.Tool)
+	}
+	entry.Tool = t.Name
+	if order.Input, err = t.Decode(order.Args); err != nil {
+		return nil, err
+	}
+	entry.Args = order.Input.Audit(g.redactor)
+	return order, nil
+}
+
+// attempt is one way in which a call is allowed, as far as that can be told without the machine.
+type attempt struct {
+	account string // "" for the unprivileged one
+	grant   string
+	limits  []tool.Limit
+	reveal  bool
+}
+
+// authorise pairs each of the caller's grants with each of the node's that allows the same.
+func (g *gatewayLink) authorise(order *link.Order) (attempts []attempt, refusal error) {
+	view := g.View()
+	user := view.Policy.Users[g.user]
+	if user == nil || !user.Gateway {
+		return nil, errNotGateway(g.user)
+	}
+	for _, theirs := range order.Permits {
+		if theirs.Account != "" && sshauth.ValidAccount(theirs.Account) != nil {
+			return nil, tool.Invalid("invalid_run_as", "%.40q is not an account's name", theirs.Account)
+		}
+		decision, err := view.Policy.Decide(sshauth.Question{
+			Side: sshauth.Node, User: user, Host: view.Hosts[0], Input: order.Input,
+			Account: cmp.Or(theirs.Account, g.unprivileged), Unprivileged: g.unprivileged,
+		})
+		if err == nil && !order.Approved.Covers(decision.Approval) {
+			return nil, tool.Denied("approval_required", "the node refused: its grant %s has approval = %q, so the gateway's grant needs that too",
+				strings.Join(decision.ApprovalBy, ", "), decision.Approval)
+		}
+		refusal = cmp.Or(refusal, err)
+		for _, ours := range decision.Permits {
+			attempts = append(attempts, attempt{
+				account: ours.Account, grant: theirs.Grant + "," + ours.Grant,
+				limits: []tool.Limit{theirs.Limit, ours.Limit}, reveal: theirs.Reveal && ours.Reveal,
+			})
+		}
+	}
+	if len(attempts) == 0 {
+		return nil, cmp.Or(refusal, tool.Denied("not_granted", "the node refused: the gateway sent no grant"))
+	}
+	return attempts, nil
+}
+
+func errNotGateway(user string) error {
+	return tool.Denied("not_gateway", "the node refused: only a user with gateway = true may name a caller, and %s is none", user)
+}
+
+// run has a worker try the attempts in order, until one is within its limits.
+func (n *Node) run(ctx context.Context, in *tool.Input, job worker.Job, attempts []attempt, events func(tool.Event)) (out tool.Output, used attempt, err error) {
+	job.Tool, job.Args = in.Tool.Name, in.Raw
+	var first *tool.Error
+	for _, used = range attempts {
+		used.account = cmp.Or(used.account, n.unprivileged)
+		job.Limits, job.Reveal = used.limits, used.reveal
+		out, err = n.workers.Run(ctx, used.account, in, &job, events)
+		failure, failed := errors.AsType[*tool.Error](err)
+		switch {
+		case !failed:
+			return out, used, nil
+		case failure.Code == tool.CodeOutsideLimit, in.Tool.Follows != nil && strings.HasSuffix(failure.Code, "_not_found"):
+			first = cmp.Or(first, failure)
+			continue
+		case failure.Code == "permission_denied" && used.account != "root" && !strings.Contains(failure.Message, "run_as"):
+			failure.Message += fmt.Sprintf("; the call ran as %s, and run_as chooses another account that you have a grant for", used.account)
+		}
+		return out, used, failure
+	}
+	return out, used, first
+}
+
+type connectedAtKey struct{}
+
+// connectedAt returns when the caller's connection was made.
+func connectedAt(ctx context.Context) time.Time {
+	at, _ := ctx.Value(connectedAtKey{}).(time.Time)
+	return at
+}
+
+func connected(ctx context.Context, at time.Time) context.Context {
+	return context.WithValue(ctx, connectedAtKey{}, at)
+}

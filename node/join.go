@@ -1,0 +1,161 @@
+//go:build linux
+
+package node
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"fleetmcp/fleet/admin"
+	"fleetmcp/fleet/state"
+	"fleetmcp/inventory"
+	"fleetmcp/sshauth"
+	"fleetmcp/sshauth/dial"
+)
+
+// JoinOptions say how a node enrols. What is unset is left as node.toml has it.
+type JoinOptions struct {
+	Token admin.Token
+	// Name is for a reusable token; the default is the machine's.
+	Name   string
+	Trust  Trust
+	Policy string // a file
+	// Gateway is the address to join through, in place of those in the token.
+	Gateway string
+	// Advertise is where the gateways reach this node, if not where it comes from and listens.
+	Advertise      string
+	Listen, Gossip *string
+	DialOut        bool
+}
+
+// Join enrols this host, and writes its configuration. If the gateway refuses, nothing has changed.
+func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*admin.Credentials, error) {
+	settings, err := o.settings(dirs)
+	if err != nil {
+		return nil, err
+	}
+	policyPath := dirs.Path(cmp.Or(settings.Policy, "policy.toml"))
+	policy, err := joinPolicy(policyPath, o.Policy, o.Trust)
+	if err != nil {
+		return nil, err
+	}
+	request, err := o.request(settings)
+	if err != nil {
+		return nil, err
+	}
+	// The token is used up by asking, so what can fail here is tried first.
+	if err := errors.Join(os.MkdirAll(dirs.Config, 0o755), makeStateDir(dirs)); err != nil {
+		return nil, err
+	}
+	keyPath := hostKeyPath(dirs)
+	if _, unenrolled := os.Stat(enrolmentPath(dirs)); unenrolled == nil {
+		keyPath += ".new" // a removed key stays revoked
+		defer os.Remove(keyPath)
+		defer os.Remove(keyPath + ".pub")
+	}
+	hostKey, err := sshauth.EnsureKey(keyPath)
+	if err != nil {
+		return nil, err
+	}
+	request.HostKey = sshauth.KeyLine(hostKey.PublicKey())
+
+	credentials, gateway, err := o.enrol(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(settings.Gateways, gateway) {
+		settings.Gateways = []string{gateway}
+	}
+	text, err := toml.Marshal(settings)
+	return &credentials, errors.Join(err,
+		os.Rename(keyPath, hostKeyPath(dirs)), os.Rename(keyPath+".pub", hostKeyPath(dirs)+".pub"),
+		state.Save(enrolmentPath(dirs), enrolmentFormat, credentials),
+		replace(policyPath, policy), replace(dirs.Path(SettingsFile), text),
+	)
+}
+
+func (o JoinOptions) settings(dirs state.Dirs) (Settings, error) {
+	s, err := readSettings(dirs)
+	if err != nil {
+		return s, err
+	}
+	_, noNode := os.Stat(dirs.Path(SettingsFile))
+	if _, noGateway := os.Stat(dirs.Path("gateway.toml")); noGateway == nil {
+		s.Policy = cmp.Or(s.Policy, "node-policy.toml") // policy.toml and the gossip port are the gateway's
+		if noNode != nil {
+			s.Gossip = ":2203"
+		}
+	}
+	if o.DialOut {
+		s.DialOut, s.Listen, s.Gossip = true, "", "" // gossip cannot cross NAT
+	}
+	s.Listen, s.Gossip = *cmp.Or(o.Listen, &s.Listen), *cmp.Or(o.Gossip, &s.Gossip)
+	return s, s.check()
+}
+
+func (o JoinOptions) request(s Settings) (r admin.JoinRequest, err error) {
+	hostname, _ := os.Hostname()
+	r.Name = o.Name
+	r.Hostname, _, _ = strings.Cut(hostname, ".")
+	host, port, _ := net.SplitHostPort(s.Listen)
+	switch {
+	case s.DialOut:
+	case s.Listen == "" || port == "0":
+		err = errors.New("the gateways must reach this node: give --listen a port, or use --dial-out")
+	case o.Advertise != "":
+		r.Address, err = inventory.WithPort(o.Advertise, port)
+	case net.ParseIP(host).IsUnspecified():
+		r.Address = ":" + port
+	default:
+		r.Address = s.Listen
+	}
+	return r, err
+}
+
+// enrol asks the first gateway that takes the token, and returns its address.
+func (o JoinOptions) enrol(ctx context.Context, request admin.JoinRequest) (c admin.Credentials, gateway string, err error) {
+	addresses := o.Token.Addresses
+	if o.Gateway != "" {
+		addresses = []string{o.Gateway}
+	}
+	if err := inventory.CompleteGateways(addresses); err != nil {
+		return c, "", err
+	}
+	dialling, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, gateway, err := dial.First(dialling, addresses, func(ctx context.Context, address string) (*dial.Conn, error) {
+		return admin.Gateway(address, "join", sshauth.KeyFromSeed(o.Token.Seed), o.Token.Authority).Dial(ctx)
+	})
+	if errors.Is(err, dial.ErrLoginRefused) {
+		return c, "", errors.New(`the gateway does not take this token: it has expired or was revoked; "fleetctl invite" makes another`)
+	} else if err != nil {
+		return c, "", fmt.Errorf("%w\n--gateway gives another address of the gateway that made the token", err)
+	}
+	defer conn.Close()
+	c, err = admin.Join.Call(ctx, conn, request)
+	return c, gateway, err
+}
+
+// replace writes a file of the configuration, and keeps what it held as NAME.old.
+func replace(path string, text []byte) error {
+	old, err := os.ReadFile(path)
+	if bytes.Equal(old, text) {
+		return nil
+	} else if err == nil {
+		err = state.WriteFile(path+".old", old, 0o600)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return state.WriteFile(path, text, 0o600)
+}
