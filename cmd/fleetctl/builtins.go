@@ -24,7 +24,13 @@ func (a *app) builtins() []*cobra.Command {
 		a.pingCommand(),
 		a.explainCommand(),
 		a.resourceCommand(),
+		a.inviteCommand(),
+		a.invitesCommand(),
+		a.labelCommand(),
+		a.removeCommand(),
+		a.rotateCommand(),
 		a.importCommand(),
+		a.demoCommand(),
 		a.contextCommand(),
 		a.mcpConfigCommand(),
 	}

@@ -199,7 +199,7 @@ func (f *Fleet) awaitNodes(ctx context.Context, conn *dial.Conn) error {
 	}
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		var answer struct {
-			Hosts  []struct {
+			Hosts []struct {
 				State string `json:"state"`
 			} `json:"hosts"`
 		}

@@ -39,7 +39,7 @@ func (s *spread) nameFar(out *Spread) {
 	median, quarter := nth((hosts-1)/2), max(1, hosts/4)
 	lower, upper := nth(quarter).rank, nth(hosts-1-quarter).rank
 	fence := 3 * (upper - lower) // Tukey's "far out"
-	if hosts == 3 { // the middle half is one host, so the closer two are the measure
+	if hosts == 3 {              // the middle half is one host, so the closer two are the measure
 		fence = 3 * min(median.rank-nth(0).rank, nth(2).rank-median.rank)
 	}
 	notable := s.field.Notable
