@@ -62,7 +62,7 @@ func (k *kept) page(from cursor, budget int) (out tool.Output, err error) {
 	if budget > 0 {
 		budget = max(budget, MinBudget)
 	}
-	if from.host == "" {
+	if from.host == "" && k.plan != nil {
 		out = k.fleetPage(from.at, budget)
 	} else {
 		out, err = k.hostPage(from, budget)
@@ -124,9 +124,8 @@ func (k *kept) hostPage(from cursor, budget int) (tool.Output, error) {
 		return tool.Output{}, err
 	}
 	whole := k.call.spool.get(r.slot)
-	named := func() value { return append(make(value, 0, len(whole)+300), '{').with("host", encode(from.host)) }
 	if from.at == nil && (budget == 0 || len(whole)+len(from.host)+len(`"host":"",`) <= budget) {
-		out := named()
+		out := named(make(value, 0, len(whole)+300), from.host)
 		for name, part := range whole.parts() {
 			if string(name) != "host" {
 				out = append(out.next(name), part...)
@@ -140,12 +139,20 @@ func (k *kept) hostPage(from cursor, budget int) (tool.Output, error) {
 	return tool.Output{Failed: r.failed, JSON: k.piece(whole, from, budget)}, nil
 }
 
+// named begins a host's result. That of the fleet's own tools is of no host.
+func named(out value, host string) value {
+	if out = append(out, '{'); host == "" {
+		return out
+	}
+	return out.with("host", encode(host))
+}
+
 // piece writes one page of a host's result that takes several.
 func (k *kept) piece(whole value, from cursor, budget int) value {
 	d := k.call.in.Tool.Describe()
 	toolCursor := whole.member("next_cursor")
 	return clipWithin(whole, from.at, budget, func(piece value, next position, cut map[string]int) value {
-		out := value("{").with("host", encode(from.host))
+		out := named(nil, from.host)
 		rows := d.Rows()
 		for name, part := range piece.parts() {
 			if n := string(name); n != "host" && !inRest(n) && (rows == nil || n != "returned") {
