@@ -19,15 +19,17 @@ type listing struct {
 	args   listArgs
 	rows   *tool.Rows[fileRow]
 	hidden atomic.Int64
-	// eager says that where or sort needs more than a name and a type. Otherwise
-	// only the rows that make the page are looked at, which is most of the cost.
-	eager bool
+	// These say that where or sort needs an entry's size or time, or the rest.
+	// What they do not need is looked up only for rows that may make the page.
+	byFacts, byNames bool
+	offered          fileRow // under survey.mu; it spares an allocation for each entry
 }
 
 func list(ctx context.Context, call *tool.Call, args listArgs) (listResult, error) {
 	args.Hidden = args.Hidden || strings.HasPrefix(string(args.Name), ".")
 	l := &listing{args: args, rows: tool.NewRows[fileRow](call)}
-	l.eager = slices.ContainsFunc([]string{"size", "mode", "owner", "group", "modified_utc", "target"}, call.Query().Selects)
+	l.byFacts = slices.ContainsFunc([]string{"size", "modified_utc"}, call.Query().Selects)
+	l.byNames = slices.ContainsFunc([]string{"mode", "owner", "group", "target"}, call.Query().Selects)
 	err := l.run(ctx, call, args.Path, l.visit)
 	files, page := l.rows.Page()
 	page.Truncated = page.Truncated || l.gaps.Incomplete
@@ -51,9 +53,9 @@ func (l *listing) visit(ctx context.Context, e *confine.Entry) error {
 
 func (l *listing) add(ctx context.Context, e *confine.Entry) {
 	row := fileRow{Path: tool.Path(e.Path()), Type: typeName(e.Type)}
-	if l.eager {
+	if l.byFacts || l.byNames {
 		// Without its facts a row cannot meet where, so its absence must be told.
-		if err := describe(ctx, e, &row); errors.Is(err, fs.ErrNotExist) {
+		if err := describe(ctx, e, &row, l.byNames); errors.Is(err, fs.ErrNotExist) {
 			return
 		} else if err != nil {
 			l.skip(e, err)
@@ -61,20 +63,24 @@ func (l *listing) add(ctx context.Context, e *confine.Entry) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.rows.AddLazily(&row, func(row *fileRow) {
-		if !l.eager {
-			_ = describe(ctx, e, row) // what is unknown stays absent
+	l.offered = row
+	l.rows.AddLazily(&l.offered, func(row *fileRow) {
+		if !l.byNames {
+			_ = describe(ctx, e, row, true) // what is unknown stays absent
 		}
 	})
 }
 
-func describe(ctx context.Context, e *confine.Entry, row *fileRow) error {
+func describe(ctx context.Context, e *confine.Entry, row *fileRow, withNames bool) error {
 	st, err := e.Stat()
 	if err != nil {
 		return err
 	}
-	row.Size, row.Mode, row.Modified = new(size(st)), octal(st.Mode), modified(st)
-	row.Owner, row.Group = userName(ctx, st.Uid), groupName(ctx, st.Gid)
+	row.Size, row.Modified = new(size(st)), modified(st)
+	if !withNames {
+		return nil
+	}
+	row.Mode, row.Owner, row.Group = octal(st.Mode), userName(ctx, st.Uid), groupName(ctx, st.Gid)
 	if e.Type == unix.S_IFLNK {
 		var target string
 		target, err = e.Readlink()

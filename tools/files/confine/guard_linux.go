@@ -104,7 +104,7 @@ func (g *Guard) checkNotDenied(spelt string, names ...string) error {
 
 // CheckBelow refuses a name below e, given as "/a/b", if it is denied.
 func (e *Entry) CheckBelow(name string) error {
-	return e.guard.checkNotDenied(e.Path()+name, e.Path()+name, e.Real()+name)
+	return e.guard.checkNotDenied(e.Path()+name, slices.Compact([]string{e.Path() + name, e.Real() + name})...)
 }
 
 // MayHoldDenied reports whether any path below e, existing or not, could be
