@@ -145,12 +145,12 @@ func errNotGateway(user string) error {
 
 // run has a worker try the attempts in order, until one is within its limits.
 func (n *Node) run(ctx context.Context, in *tool.Input, job worker.Job, attempts []attempt, events func(tool.Event)) (out tool.Output, used attempt, err error) {
-	job.Tool, job.Args = in.Tool.Name, in.Raw
+	job.Tool, job.Args, job.Undoes = in.Tool.Name, in.Raw, n.undoer != nil
 	var first *tool.Error
 	for _, used = range attempts {
 		used.account = cmp.Or(used.account, n.unprivileged)
 		job.Limits, job.Reveal = used.limits, used.reveal
-		out, err = n.workers.Run(ctx, used.account, in, &job, events)
+		out, err = n.workers.Run(ctx, used.account, in, &job, n.undoer.watch(used.account, events))
 		failure, failed := errors.AsType[*tool.Error](err)
 		switch {
 		case !failed:

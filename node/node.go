@@ -55,6 +55,7 @@ type Node struct {
 	hostKey sshauth.PrivateKey
 	server  *server.Server
 	member  *member // nil unless enrolled
+	undoer  *undoer
 }
 
 // Catalogue returns every tool that a node serves to a direct caller.
@@ -81,6 +82,7 @@ func newNode(dirs state.Dirs, settings Settings, unprivileged string, redactionK
 // Close ends the workers, and closes the audit log.
 func (n *Node) Close() error {
 	n.workers.Close()
+	n.undoer.close()
 	n.router.Results.Close()
 	return n.audit.Close()
 }

@@ -63,7 +63,7 @@ func Open(ctx context.Context, dirs state.Dirs) (*Node, error) {
 	}
 
 	n := newNode(dirs, settings, unprivileged, redactionKey)
-	n.hostKey, n.member = hostKey, m
+	n.hostKey, n.member, n.undoer = hostKey, m, newUndoer(n.workers, n.audit)
 	n.server = &server.Server{HostKey: hostKey, Certificate: m.certificate, Identify: n.identify, Audit: n.audit}
 	n.govern(policy)
 	return n, nil
@@ -87,6 +87,7 @@ func (n *Node) Serve(stopping context.Context, ready func()) error {
 		slog.Error("the audit log cannot be written: changes are refused until it can", "error", err)
 	}
 	settings := n.settings
+	n.undoer.resume(stopping, settings.workerOptions(n.dirs, n.unprivileged))
 	tasks, stopping := errgroup.WithContext(stopping)
 	ctx, hangUp := context.WithCancel(context.WithoutCancel(stopping))
 	defer hangUp()

@@ -15,6 +15,7 @@ import (
 	"fleetmcp/node/worker"
 	"fleetmcp/tools"
 	"fleetmcp/tools/command"
+	"fleetmcp/tools/files"
 )
 
 func main() {
@@ -22,7 +23,7 @@ func main() {
 	var err error
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == worker.Arg:
-		err = worker.Main(tools.Host())
+		err = worker.Main(append(tools.Host(), files.RevertDue))
 	case len(os.Args) > 1 && os.Args[1] == command.SuperviseArg:
 		err = command.Supervise()
 	default:

@@ -44,6 +44,8 @@ type Job struct {
 	RedactionKey []byte       `json:"key"`
 	Reveal       bool         `json:"reveal,omitzero"`
 	ConnectedAt  time.Time    `json:"connected_at"`
+	// Undoes says that a daemon is there to undo a change later.
+	Undoes bool `json:"undoes,omitzero"`
 }
 
 // setup is what holds for the whole life of a worker.
@@ -134,6 +136,7 @@ func (w *worker) run(ctx context.Context, request []byte, events func(tool.Event
 		Limits:   tool.Limits{Grants: job.Limits, Protected: w.Protected},
 		Settings: w.Settings, ConnectedAt: job.ConnectedAt, Events: events,
 	}
+	call.Settings.Undoes = job.Undoes
 	if err := call.Limits.CheckTargets(in.Targets); err != nil {
 		return tool.Output{}, err
 	}

@@ -28,6 +28,7 @@ const (
 	PolicyChange Event = "policy"
 	Admin        Event = "admin" // enrolment, labels, approvals
 	Repair       Event = "repair"
+	Revert       Event = "revert" // an unconfirmed change was undone, or left to a later edit
 )
 
 // Entry is what happened. It never holds file contents or secrets.

@@ -83,7 +83,7 @@ func escape(name string) string {
 	if !strings.ContainsAny(name, globSyntax) {
 		return name
 	}
-	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`, "}", `\}`).Replace(name)
+	return tool.Literal(name)
 }
 
 func withinAny(patterns []string, name string) bool {
