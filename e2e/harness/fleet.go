@@ -82,8 +82,14 @@ func Start(t testing.TB, o Options) *Fleet {
 // Expand fills in each {{key "NAME"}} of a policy.
 func (f *Fleet) Expand(t testing.TB, policy string) string {
 	t.Helper()
+	return ExpandKeys(t, policy, f.Key)
+}
+
+// ExpandKeys is Expand with the private keys in the files that keyOf names.
+func ExpandKeys(t testing.TB, policy string, keyOf func(t testing.TB, user string) string) string {
+	t.Helper()
 	parsed, err := template.New("policy").Funcs(template.FuncMap{"key": func(user string) string {
-		text, err := os.ReadFile(f.Key(t, user) + ".pub")
+		text, err := os.ReadFile(keyOf(t, user) + ".pub")
 		Must(t, err)
 		return `"` + strings.TrimSpace(string(text)) + `"`
 	}}).Parse(policy)
