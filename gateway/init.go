@@ -162,8 +162,13 @@ func handOver(dirs state.Dirs) error {
 	}
 	uid, _ := strconv.Atoi(account.Uid)
 	gid, _ := strconv.Atoi(account.Gid)
+	give := func(path string, _ fs.DirEntry, err error) error { return cmp.Or(err, os.Lchown(path, uid, gid)) }
+	// Hosts may have been imported first.
+	if err := filepath.WalkDir(dirs.Path(state.PasswordsDir), give); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	return errors.Join(
 		os.Chown(dirs.Path(SettingsFile), 0, gid), os.Chown(dirs.Path(PolicyFile), 0, gid), os.Chown(dirs.Path(HostsFile), 0, gid),
-		filepath.WalkDir(StateDir(dirs), func(path string, _ fs.DirEntry, err error) error { return cmp.Or(err, os.Lchown(path, uid, gid)) }),
+		filepath.WalkDir(StateDir(dirs), give),
 	)
 }

@@ -2,16 +2,11 @@ package inventory
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2/maybe"
 	"github.com/pelletier/go-toml/v2"
 )
 
@@ -21,28 +16,10 @@ type Pin struct {
 	Keys        Login  // only HostKeys or KnownHosts
 }
 
-// Append adds the hosts and jump hosts of more to the hosts.toml at path, which
-// need not exist. What the file held stays as it was written, comments included.
-// The file is replaced atomically, and only if the whole would load.
-func Append(path string, more *File, pins ...Pin) error {
-	data, err := Appended(path, more, pins...)
-	if err != nil {
-		return err
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	// An existing file keeps its mode. A new one holds no secret, and the
-	// gateway's account must be able to read it.
-	return maybe.WriteFile(path, data, 0o644)
-}
-
-// Appended returns what Append would write.
-func Appended(path string, more *File, pins ...Pin) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
+// Append adds the hosts and jump hosts of more to the text of the hosts.toml at
+// path. What it held stays as it was written, comments included. It is an error
+// if the whole would not load.
+func Append(path string, data []byte, more *File, pins ...Pin) ([]byte, error) {
 	old, err := parse(path, data)
 	if err != nil {
 		return nil, err

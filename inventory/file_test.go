@@ -1,8 +1,6 @@
 package inventory
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -40,7 +38,7 @@ via = "local"
 
 func TestLoadRefuses(t *testing.T) {
 	for text, want := range map[string]string{
-		"[hosts.a]\nadress = 'x'":                            `h.toml:2: unknown key "adress"; the nearest valid key is "address"`,
+		"[hosts.a]\naddres = 'x'":                            `h.toml:2: unknown key "addres"; the nearest valid key is "address"`,
 		"[hosts.a]\n[hosts.a]":                               "h.toml:2:",
 		"[hosts.web.example.com]":                            `[hosts."web.example.com"]`,
 		"[hosts.all]":                                        "selects every host",
@@ -63,30 +61,25 @@ func TestLoadRefuses(t *testing.T) {
 }
 
 func TestAppendKeepsTheFileOrChangesNothing(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "hosts.toml")
 	const before = "# ours\r\n[hosts.a] # first"
-	if err := os.WriteFile(path, []byte(before), 0o600); err != nil {
-		t.Fatal(err)
-	}
 	added := &Host{Name: "b.lan", Via: ViaSSHD, Labels: Labels{"k.x": {"1", "2"}}, Login: Login{Address: "x:22", User: "o'\"\n", HostKeys: []string{testKey}, Jump: []string{"j"}}}
 	for _, bad := range [][]*Host{{{Name: "a"}}, {{Name: "c"}, {Name: "c"}}, {{Name: "c]\n[d"}}, {added}} {
-		err := Append(path, &File{Hosts: bad})
-		if data, _ := os.ReadFile(path); err == nil || string(data) != before {
-			t.Fatalf("appending %v: %v, and the file is %q", Names(bad), err, data)
+		if data, err := Append("h.toml", []byte(before), &File{Hosts: bad}); err == nil {
+			t.Fatalf("appending %v gives %q", Names(bad), data)
 		}
 	}
-	if err := Append(path, &File{Hosts: []*Host{added}, Jumps: map[string]*Login{"j": {}}}); err != nil {
+	data, err := Append("h.toml", []byte(before), &File{Hosts: []*Host{added}, Jumps: map[string]*Login{"j": {}}})
+	if err != nil {
 		t.Fatal(err)
 	}
-	f, err := Load(path)
+	f, err := parse("h.toml", data)
 	if err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(added, f.Hosts[1]); diff != "" {
 		t.Error(diff)
 	}
-	data, _ := os.ReadFile(path)
-	if info, _ := os.Stat(path); !strings.HasPrefix(string(data), before+"\r\n") || info.Mode() != 0o600 {
-		t.Errorf("mode %v, content %q", info.Mode(), data)
+	if !strings.HasPrefix(string(data), before+"\r\n") {
+		t.Errorf("got %q", data)
 	}
 }

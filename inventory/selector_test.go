@@ -119,10 +119,11 @@ func TestNameOutranksAddressInACall(t *testing.T) {
 func TestResolveAgreesWithMatches(t *testing.T) {
 	term := rapid.SampledFrom([]string{"all", "db-1", "web-*", "web-[01-05]", "dc=a", "dc=b", "role=db", "192.0.2.1"})
 	rapid.Check(t, func(t *rapid.T) {
-		text := term.Draw(t, "first")
+		words := []string{term.Draw(t, "first")}
 		for range rapid.IntRange(0, 5).Draw(t, "terms") {
-			text += rapid.SampledFrom([]string{",", "&", ",!", "&!"}).Draw(t, "operator") + term.Draw(t, "term")
+			words = append(words, rapid.SampledFrom([]string{",", "&", ",!", "&!"}).Draw(t, "operator"), term.Draw(t, "term"))
 		}
+		text := strings.Join(words, "")
 		s, err := ParseSelector(text)
 		if err != nil {
 			t.Fatal(err)

@@ -3,16 +3,19 @@
 package adopt
 
 import (
+	"context"
+	"errors"
 	"os"
 
 	"fleetmcp/fleet/state"
 )
 
-// No gateway runs here, so an import can only be meant for copying to one.
 type account struct{}
 
 func gatewayAccount(state.Dirs) account    { return account{} }
 func (account) own(*os.Root, string) error { return nil }
 func (account) isShutOutOf(string) bool    { return false }
 
-func lock(string) (unlock func(), err error) { return func() {}, nil }
+func update(context.Context, string, func([]byte) ([]byte, error)) error {
+	return errors.New("no gateway runs on this system; import on the gateway's machine")
+}

@@ -3,13 +3,14 @@
 package adopt
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
 
-	"github.com/gofrs/flock"
-
 	"fleetmcp/fleet/state"
+	"fleetmcp/sshauth/owner"
 )
 
 // An account is the one that the gateway runs as.
@@ -24,7 +25,7 @@ func gatewayAccount(dirs state.Dirs) account {
 }
 
 func ownerOf(info os.FileInfo) account {
-	stat := info.Sys().(*syscall.Stat_t) //nolint:errcheck,forcetypeassert // always, on Unix
+	stat := info.Sys().(*syscall.Stat_t)
 	return account{int(stat.Uid), int(stat.Gid)}
 }
 
@@ -41,8 +42,15 @@ func (a account) isShutOutOf(file string) bool {
 	return err == nil && a.uid != 0 && ownerOf(info).uid != a.uid && info.Mode()&0o044 == 0
 }
 
-// lock keeps two imports from each replacing the file that the other has read.
-func lock(dir string) (unlock func(), err error) {
-	held := flock.New(dir, flock.SetFlag(os.O_RDONLY))
-	return func() { _ = held.Close() }, held.Lock()
+// update edits a file that need not exist. A new one holds no secret, and the
+// gateway's account must be able to read it.
+func update(ctx context.Context, path string, edit func([]byte) ([]byte, error)) error {
+	if made, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+		if err := errors.Join(made.Chmod(0o644), made.Close()); err != nil { // whatever the umask
+			return err
+		}
+	} else if !os.IsExist(err) {
+		return err
+	}
+	return owner.Update(ctx, path, edit)
 }

@@ -105,7 +105,7 @@ func Run(ctx context.Context, req Request) (*Report, error) {
 	}
 	account := gatewayAccount(req.Dirs)
 	report.Notes = slices.Concat(im.Notes, report.unreadableKeys(account))
-	return report, report.save(&im.File, account, req.DryRun)
+	return report, report.save(ctx, &im.File, account, req.DryRun)
 }
 
 func newEntry(name string, login *inventory.Login, extra *importer.Extra, isNew bool) *Entry {

@@ -49,7 +49,7 @@ func serve(t *testing.T) *server {
 		LocalPortForwardingCallback: func(gliderssh.Context, string, uint32) bool { return true },
 		ChannelHandlers:             map[string]gliderssh.ChannelHandler{"direct-tcpip": gliderssh.DirectTCPIPHandler},
 	}
-	go daemon.Serve(listener)
+	go func() { _ = daemon.Serve(listener) }()
 	t.Cleanup(func() { _ = daemon.Close() })
 	return s
 }

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,13 +9,12 @@ import (
 	"path/filepath"
 	"slices"
 
+	"fleetmcp/fleet/state"
 	"fleetmcp/inventory"
 )
 
-const passwordsDir = "passwords"
-
 // save writes the passwords and then hosts.toml, or leaves neither.
-func (r *Report) save(added *inventory.File, gateway account, dryRun bool) (err error) {
+func (r *Report) save(ctx context.Context, added *inventory.File, gateway account, dryRun bool) (err error) {
 	var pins []inventory.Pin
 	for _, e := range r.Entries {
 		if e.Change == KeyAdded {
@@ -25,23 +25,18 @@ func (r *Report) save(added *inventory.File, gateway account, dryRun bool) (err 
 			pins = append(pins, pin)
 		}
 	}
-	if _, err := inventory.Appended(r.File, added, pins...); err != nil || dryRun || len(added.Hosts)+len(added.Jumps)+len(pins) == 0 {
-		return err
+	if dryRun || len(added.Hosts)+len(added.Jumps)+len(pins) == 0 {
+		return nil
 	}
 
 	dir := filepath.Dir(r.File)
 	if err := os.MkdirAll(dir, 0o755); err != nil { //nolint:gosec // the gateway's account reads it
 		return err
 	}
-	unlock, err := lock(dir)
-	if err != nil {
-		return err
-	}
-	defer unlock()
 	var written []string
 	defer func() {
 		if err != nil {
-			for _, file := range slices.Concat(written, []string{passwordsDir}) {
+			for _, file := range slices.Concat(written, []string{state.PasswordsDir}) {
 				_ = os.Remove(filepath.Join(dir, file)) // the folder stays if it holds others
 			}
 		}
@@ -57,7 +52,7 @@ func (r *Report) save(added *inventory.File, gateway account, dryRun bool) (err 
 			return fmt.Errorf("cannot keep the password of %s: %w", e.Name, err)
 		}
 	}
-	return inventory.Append(r.File, added, pins...)
+	return update(ctx, r.File, func(text []byte) ([]byte, error) { return inventory.Append(r.File, text, added, pins...) })
 }
 
 // writePassword returns the file that it made, relative to dir. It takes none
@@ -69,17 +64,17 @@ func writePassword(dir, host, password string, gateway account) (name string, er
 		return "", err
 	}
 	defer root.Close()
-	if err = root.Mkdir(passwordsDir, 0o700); err == nil {
-		err = gateway.own(root, passwordsDir)
+	if err = root.Mkdir(state.PasswordsDir, 0o700); err == nil {
+		err = gateway.own(root, state.PasswordsDir)
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
 	}
-	name = passwordsDir + "/" + host
+	name = state.PasswordsDir + "/" + host
 	for n := 2; ; n++ {
 		file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if errors.Is(err, fs.ErrExist) {
-			name = fmt.Sprint(passwordsDir, "/", host, ".", n)
+			name = fmt.Sprint(state.PasswordsDir, "/", host, ".", n)
 			continue
 		}
 		if err != nil {

@@ -203,10 +203,11 @@ func (k *kept) resultOf(host string) (*result, error) {
 }
 
 func (k *kept) format(c cursor) string {
-	text := c.host
+	parts := []string{c.host}
 	for _, n := range c.at {
-		text += "~" + strconv.Itoa(n)
+		parts = append(parts, strconv.Itoa(n))
 	}
+	text := strings.Join(parts, "~")
 	mac := hmac.New(sha256.New, []byte(k.key))
 	mac.Write([]byte(text))
 	return hex.EncodeToString(mac.Sum(nil)[:6]) + ":" + text

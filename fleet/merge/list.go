@@ -56,8 +56,8 @@ func (p *planner) planList(results []*result, q question) {
 		p.truncated = true
 		fields = fields.with("truncated_on", encode(p.fold(hostsOf(slices.Collect(maps.Keys(rows.partial))))))
 	}
-	p.fields = append(fields, '}')
-	p.weight += int64(len(p.fields))
+	fields = append(fields, '}')
+	p.fields, p.weight = fields, p.weight+int64(len(fields))
 	if q.grouped == "" || len(rows.rows) > 0 {
 		p.sections = append(p.sections, rows.section())
 	}

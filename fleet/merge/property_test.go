@@ -71,7 +71,7 @@ func rejoin(t *rapid.T, pages []tool.Output) map[string]any {
 			case string:
 				part = before + part.(string)
 			case []any:
-				part = append(before, part.([]any)...)
+				part = slices.Concat(before, part.([]any))
 			}
 			whole[name] = part
 		}

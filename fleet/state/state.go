@@ -21,6 +21,9 @@ const (
 	SystemStateDir  = "/var/lib/fleetmcp"
 )
 
+// PasswordsDir holds the passwords of imported hosts, in the configuration folder.
+const PasswordsDir = "passwords"
+
 // Dirs are the folders of one installation. A gateway and a node may share
 // them: each keeps its state in a sub-folder of its own.
 type Dirs struct{ Config, State string }
