@@ -162,6 +162,11 @@ func (c *toolCommand) completePath(ctx context.Context, typed string) ([]string,
 		}
 		paths = append(paths, f.Path)
 	}
+	return offerPaths(typed, paths)
+}
+
+// offerPaths has the shell end the word only at a path that cannot go on.
+func offerPaths(typed string, paths []string) ([]string, cobra.ShellCompDirective) {
 	if paths = offer(typed, "", paths); len(paths) == 1 && !strings.HasSuffix(paths[0], "/") {
 		return paths, noFiles
 	}

@@ -77,7 +77,7 @@ func (a *app) completeURI(cmd *cobra.Command, words []string, typed string) ([]s
 		start, _, _ := strings.Cut(r.URITemplate, "{")
 		uris = append(uris, r.URI+start)
 	}
-	return offer(typed, "", uris), noFiles | cobra.ShellCompDirectiveNoSpace
+	return offerPaths(typed, uris)
 }
 
 func allResources(ctx context.Context, server *client.Client) ([]client.Entry, error) {
