@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 LDFLAGS := -s -w -X fleetmcp/fleet/release.version=$(VERSION)
 export CGO_ENABLED := 0
 
-.PHONY: build test demo test-hosts conformance bench lint clean
+.PHONY: build test demo references manuals test-hosts conformance bench lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -12,6 +12,14 @@ test:
 
 demo: build
 	bin/fleetctl demo
+
+# Rewrites docs/tools.md and docs/cli.md.
+references:
+	go test ./e2e -count 1 -run TestReferences -update
+
+# Man pages and shell completions, into bin/man and bin/completions.
+manuals: build
+	cmd/internal/manual/install-files.sh bin
 
 # Boots real systemd hosts in namespaces, so it needs root.
 test-hosts:

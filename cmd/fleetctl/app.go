@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"fleetmcp/cmd/fleetctl/internal/console"
 	"fleetmcp/cmd/fleetctl/internal/render"
 	"fleetmcp/cmd/internal/manual"
+	"fleetmcp/fleet/release"
 	"fleetmcp/tools/tool"
 )
 
@@ -109,14 +109,16 @@ func (a *app) printer() *render.Printer {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("fleetctl", "Operate a fleet of Linux servers")
-	root.Long = "fleetctl sees and operates a fleet of Linux servers through a fleetmcp gateway."
+	root.Long = "fleetctl sees and operates a fleet of Linux servers through a fleetmcp gateway. " +
+		"-H chooses hosts: a read goes to all without it, and a change needs it. " +
+		"The exit status is 0 when every host succeeded, 1 when any did not, and 2 for a wrong call."
 	root.Example = `fleetctl inventory
 fleetctl get services --state failed
 fleetctl get file /etc/nginx/nginx.conf -H 'web-*'
 fleetctl get filesystems --where 'used_percent>90'
 fleetctl restart service nginx -H web-1
 fleetctl exec -H role=db -- uptime`
-	root.Version = version()
+	root.Version = release.Version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
@@ -144,14 +146,6 @@ fleetctl exec -H role=db -- uptime`
 	root.AddCommand(a.builtins()...)
 	root.InitDefaultCompletionCmd()
 	return root
-}
-
-// version is the module's, which the Go toolchain takes from the repository's tags.
-func version() string {
-	if build, ok := debug.ReadBuildInfo(); ok {
-		return build.Main.Version
-	}
-	return "unknown"
 }
 
 // execute runs a command line. The line is read twice: first for the server,

@@ -24,6 +24,7 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 	byName.Annotations[manual.Brief] = ""
 	byName.Example = "fleetctl tool read_file --path /etc/hosts -H web-1"
 	get, describe := group(verbGet, "List or read something on every host, merged"), group(verbDescribe, "Show everything about one thing")
+	describe.Long = "Shows every field, one below the other. It also takes each noun of get, with the same flags."
 	get.GroupID, describe.GroupID, byName.GroupID = groupLook, groupLook, groupSelf
 	get.AddCommand(a.mcpAPICommand())
 	root.AddCommand(get, describe, byName, a.editCommand(), a.manualCommand())
@@ -34,7 +35,7 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 		a.place(root, &toolCommand{tool: d, pattern: parsePattern(verbTool+" "+d.Name, d.Args)})
 		for _, text := range d.Commands {
 			c := &toolCommand{tool: d, pattern: parsePattern(text, d.Args)}
-			if a.place(root, c) && c.words[0] == verbGet {
+			if a.place(root, c) != nil && c.words[0] == verbGet {
 				reads = append(reads, c)
 			}
 		}
@@ -44,7 +45,9 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 		p := c.pattern
 		p.words = append([]string{verbDescribe}, p.words[1:]...)
 		if twin := subcommand(describe, otherNumber(p.words[1])); twin == nil {
-			a.place(root, &toolCommand{tool: c.tool, pattern: p})
+			if cmd := a.place(root, &toolCommand{tool: c.tool, pattern: p}); cmd != nil {
+				cmd.Annotations[manual.Omit] = ""
+			}
 		}
 	}
 	for _, verb := range root.Commands() {
@@ -54,22 +57,22 @@ func (a *app) addVerbs(root *cobra.Command, tools []tool.Description) {
 	}
 }
 
-// place puts a tool's command at its words, unless they are taken.
-func (a *app) place(root *cobra.Command, c *toolCommand) bool {
+// place puts a tool's command at its words, and returns nil if they are taken.
+func (a *app) place(root *cobra.Command, c *toolCommand) *cobra.Command {
 	if len(c.words) == 0 {
-		return false
+		return nil
 	}
 	cmd := root
 	for _, word := range c.words {
 		cmd = ensureGroup(cmd, word, c.tool)
 	}
 	if !manual.IsGroup(cmd) {
-		return false
+		return nil
 	}
 	delete(cmd.Annotations, manual.Group)
 	c.app = a
 	c.attach(cmd)
-	return true
+	return cmd
 }
 
 // ensureGroup returns the subcommand of that name, made for the tool if there is none.
@@ -125,7 +128,7 @@ func unknownWord(parent *cobra.Command, word string) error {
 			hint = fmt.Sprintf("; did you mean %q?", found.CommandPath())
 		}
 	}
-	return wrongCall("%s has no command %q%s", parent.CommandPath(), word, hint)
+	return wrongCall("unknown command %q%s", strings.TrimPrefix(parent.CommandPath()+" "+word, "fleetctl "), hint)
 }
 
 func subcommand(parent *cobra.Command, name string) *cobra.Command {

@@ -98,6 +98,9 @@ func (w *web) exchange(ctx context.Context, req *request) (*message, error) {
 		}
 	}
 	response, err := w.pool.RoundTrip(post)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return nil, fmt.Errorf("%s: %w; if the gateway made its own certificate, pass the tls_pin of its log as --tls-pin", post.URL.Redacted(), err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("no answer from %s: %w", post.URL.Redacted(), err)
 	}

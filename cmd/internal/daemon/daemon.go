@@ -14,6 +14,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
+	"fleetmcp/cmd/internal/manual"
 	"fleetmcp/fleet/builtin"
 	"fleetmcp/fleet/release"
 	"fleetmcp/fleet/state"
@@ -28,6 +29,7 @@ func Root(name, short string) (*cobra.Command, *state.Dirs) {
 		*dirs, err = state.Locate(*configDir)
 		return err
 	}
+	root.AddCommand(manual.Command())
 	return root, dirs
 }
 

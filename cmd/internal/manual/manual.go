@@ -18,6 +18,8 @@ const (
 	Group = "group"
 	// Brief keeps a command's subcommands out of the reference.
 	Brief = "brief"
+	// Omit keeps a command out of the reference, since it only repeats another.
+	Omit = "omit"
 )
 
 // A Section is a heading over terms and their meanings.

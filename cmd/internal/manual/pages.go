@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,38 +14,52 @@ import (
 // Command returns the hidden command that prints the reference of its program.
 func Command() *cobra.Command {
 	cmd := &cobra.Command{Use: "manual", Short: "Print the reference of every command", Hidden: true}
-	for name, write := range map[string]func(io.Writer, *cobra.Command){"markdown": writeMarkdown, "man": writeRoff} {
+	for name, write := range map[string]func(*article, io.Writer){"markdown": (*article).writeMarkdown, "man": (*article).writeRoff} {
 		cmd.AddCommand(&cobra.Command{Use: name, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 			page := bufio.NewWriter(cmd.OutOrStdout())
-			visit(cmd.Root(), func(cmd *cobra.Command) { write(page, cmd) })
+			for _, a := range appendArticles(nil, cmd.Root()) {
+				write(a, page)
+			}
 			return page.Flush()
 		}})
 	}
 	return cmd
 }
 
-// visit walks the commands that have something of their own to say.
-func visit(cmd *cobra.Command, write func(*cobra.Command)) {
-	if !cmd.HasParent() || !IsGroup(cmd) || isBrief(cmd) || cmd.Long+cmd.Example != "" || cmd.HasAvailablePersistentFlags() {
-		write(cmd)
+// An article covers the commands that have one description, such as the verbs of one tool.
+type article struct {
+	*cobra.Command // the first of them
+	usages         []string
+	titles         []string
+}
+
+// appendArticles adds the commands of a tree that have something of their own to say.
+func appendArticles(all []*article, cmd *cobra.Command) []*article {
+	brief := has(cmd, Brief) || cmd.Name() == "completion"
+	if !cmd.HasParent() || !IsGroup(cmd) || brief || cmd.Long+cmd.Example != "" || cmd.HasAvailablePersistentFlags() {
+		i := slices.IndexFunc(all, func(a *article) bool { return cmd.Long != "" && a.Long == cmd.Long })
+		if i < 0 {
+			i, all = len(all), append(all, &article{Command: cmd})
+		}
+		all[i].usages = append(all[i].usages, Usage(cmd))
+		all[i].titles = append(all[i].titles, strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" "))
 	}
 	for _, sub := range cmd.Commands() {
-		if sub.IsAvailableCommand() && !isBrief(cmd) {
-			visit(sub, write)
+		if sub.IsAvailableCommand() && !brief && !has(sub, Omit) {
+			all = appendArticles(all, sub)
 		}
 	}
+	return all
 }
 
-func isBrief(cmd *cobra.Command) bool { return has(cmd, Brief) || cmd.Name() == "completion" }
-
-func ownSections(cmd *cobra.Command) []Section {
-	if has(cmd, Brief) {
+func (a *article) sections() []Section {
+	if has(a.Command, Brief) {
 		return nil
 	}
-	return Sections(cmd)
+	return Sections(a.Command)
 }
 
-func about(cmd *cobra.Command) string { return strings.TrimSpace(cmp.Or(cmd.Long, cmd.Short)) }
+func (a *article) about() string { return strings.TrimSpace(cmp.Or(a.Long, a.Short)) }
 
 // Markdown escapes what Markdown would take for markup, outside code spans.
 func Markdown(text string) string {
@@ -55,17 +70,17 @@ func Markdown(text string) string {
 	return strings.ReplaceAll(strings.Join(spans, "`"), "|", `\|`)
 }
 
-func writeMarkdown(page io.Writer, cmd *cobra.Command) {
-	heading := "###"
-	if !cmd.HasParent() {
-		heading = "##"
+func (a *article) writeMarkdown(page io.Writer) {
+	heading := "## " + a.Name()
+	if a.HasParent() {
+		heading = "### " + a.Root().Name() + " " + strings.Join(a.titles, ", ")
 	}
-	fmt.Fprintf(page, "\n%s %s\n\n%s\n\n```\n%s\n", heading, cmd.CommandPath(), Markdown(about(cmd)), Usage(cmd))
-	if cmd.Example != "" {
-		fmt.Fprintf(page, "\n%s\n", cmd.Example)
+	fmt.Fprintf(page, "\n%s\n\n%s\n\n```\n%s\n", heading, Markdown(a.about()), strings.Join(a.usages, "\n"))
+	if a.Example != "" {
+		fmt.Fprintf(page, "\n%s\n", a.Example)
 	}
 	fmt.Fprintln(page, "```")
-	for _, s := range ownSections(cmd) {
+	for _, s := range a.sections() {
 		s.WriteMarkdown(page)
 	}
 }
@@ -85,19 +100,21 @@ func roff(text string) string {
 	return `\&` + strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "\n", "\n\\&").Replace(strings.TrimSpace(text))
 }
 
-func writeRoff(page io.Writer, cmd *cobra.Command) {
-	if cmd.HasParent() {
-		fmt.Fprintf(page, ".SS %s\n", roff(Usage(cmd)))
+func (a *article) writeRoff(page io.Writer) {
+	if a.HasParent() {
+		for _, usage := range a.usages {
+			fmt.Fprintf(page, ".SS %s\n", roff(usage))
+		}
 	} else {
 		fmt.Fprintf(page, ".TH %s 1 \"\" fleetmcp\n.nh\n.ad l\n.SH NAME\n%s \\- %s\n.SH SYNOPSIS\n%s\n.SH DESCRIPTION\n",
-			strings.ToUpper(cmd.Name()), cmd.Name(), cmd.Short, roff(Usage(cmd)))
+			strings.ToUpper(a.Name()), a.Name(), a.Short, roff(a.usages[0]))
 		defer fmt.Fprintln(page, ".SH COMMANDS")
 	}
-	fmt.Fprintln(page, roff(about(cmd)))
-	if cmd.Example != "" {
-		fmt.Fprintf(page, ".PP\n.RS\n.nf\n%s\n.fi\n.RE\n", roff(cmd.Example))
+	fmt.Fprintln(page, roff(a.about()))
+	if a.Example != "" {
+		fmt.Fprintf(page, ".PP\n.RS\n.nf\n%s\n.fi\n.RE\n", roff(a.Example))
 	}
-	for _, s := range ownSections(cmd) {
+	for _, s := range a.sections() {
 		for _, e := range s.Entries {
 			fmt.Fprintf(page, ".TP\n.B %s\n%s\n", roff(e.Term), roff(e.Meaning))
 		}
