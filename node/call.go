@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"fleetmcp/fleet/admin"
 	"fleetmcp/fleet/link"
 	"fleetmcp/fleet/route"
 	"fleetmcp/node/worker"
@@ -67,6 +68,9 @@ func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(to
 	if err != nil {
 		return out, err
 	}
+	if strings.HasPrefix(order.Tool, route.AskPrefix) {
+		return g.verdict(order.Input, attempts)
+	}
 	if order.Input.Effect.Changes() {
 		start := entry
 		start.Event, start.Status, start.Grant, start.Account = audit.Start, "", attempts[0].grant, cmp.Or(attempts[0].account, g.unprivileged)
@@ -86,11 +90,11 @@ func (g *gatewayLink) decode(request []byte, entry *audit.Entry) (*link.Order, e
 		return nil, tool.Invalid("invalid_request", "this is not an order with an id and a caller")
 	}
 	entry.CallID, entry.User = order.ID, order.Caller
-	t, err := g.tools.Find(order.Tool)
+	t, err := g.tools.Find(strings.TrimPrefix(order.Tool, route.AskPrefix))
 	if err != nil {
 		return nil, tool.Failed("unknown_tool", "this host's agent has no tool %.40q: upgrade it", order.Tool)
 	}
-	entry.Tool = t.Name
+	entry.Tool = order.Tool
 	if order.Input, err = t.Decode(order.Args); err != nil {
 		return nil, err
 	}
@@ -137,6 +141,19 @@ func (g *gatewayLink) authorise(order *link.Order) (attempts []attempt, refusal 
 		return nil, cmp.Or(refusal, tool.Denied("not_granted", "the node refused: the gateway sent no grant"))
 	}
 	return attempts, nil
+}
+
+// verdict answers a gateway that only asks how a call would be decided.
+func (g *gatewayLink) verdict(in *tool.Input, attempts []attempt) (out tool.Output, err error) {
+	var best admin.Verdict
+	for _, a := range attempts {
+		if err := (tool.Limits{Grants: a.limits, Protected: g.workers.Protected()}).CheckTargets(in.Targets); err != nil {
+			return out, err
+		}
+		best = route.Better(best, route.VerdictOf(in, a.grant, cmp.Or(a.account, g.unprivileged), a.limits...))
+	}
+	out.JSON, err = json.Marshal(best)
+	return out, err
 }
 
 func errNotGateway(user string) error {

@@ -48,7 +48,7 @@ type enrolment struct {
 	certificate *ssh.Certificate
 }
 
-func enrolmentPath(dirs state.Dirs) string { return filepath.Join(stateDir(dirs), "enrolment.json") }
+func enrolmentPath(dirs state.Dirs) string { return filepath.Join(StateDir(dirs), "enrolment.json") }
 
 // loadMember returns nil for a node that is not enrolled.
 func loadMember(dirs state.Dirs, hostKey ssh.Signer) (*member, error) {

@@ -71,7 +71,7 @@ func newNode(dirs state.Dirs, settings Settings, unprivileged string, redactionK
 	}
 	n.router = &route.Router{
 		Side: sshauth.Node, Daemon: n, Audit: n.audit,
-		Redactor: redact.New(redactionKey), Results: merge.NewStore(stateDir(dirs)),
+		Redactor: redact.New(redactionKey), Results: merge.NewStore(StateDir(dirs)),
 	}
 	n.mcp = mcpserve.New(mcpserve.Options{
 		Name: "fleet-node", Version: release.Version(), Tools: slices.Concat(builtin.Tools(), n.tools), Backend: n.router,

@@ -71,14 +71,14 @@ func Open(ctx context.Context, dirs state.Dirs) (*Node, error) {
 
 // makeStateDir lets workers pass through to their own folders, and see nothing else.
 func makeStateDir(dirs state.Dirs) error {
-	return errors.Join(os.MkdirAll(stateDir(dirs), 0o711), os.Chmod(stateDir(dirs), 0o711))
+	return errors.Join(os.MkdirAll(StateDir(dirs), 0o711), os.Chmod(StateDir(dirs), 0o711))
 }
 
-func hostKeyPath(dirs state.Dirs) string { return filepath.Join(stateDir(dirs), "host_key") }
+func hostKeyPath(dirs state.Dirs) string { return filepath.Join(StateDir(dirs), "host_key") }
 
 // Serve runs the daemon until stopping ends. It calls ready once it takes calls.
 func (n *Node) Serve(stopping context.Context, ready func()) error {
-	claim, err := state.Claim(stateDir(n.dirs))
+	claim, err := state.Claim(StateDir(n.dirs))
 	if err != nil {
 		return err
 	}
@@ -153,6 +153,10 @@ func (n *Node) subsystem(stopping context.Context, peer *server.Peer, name strin
 			go n.callBack(stopping, login)
 			return admin.None{}, nil
 		})
+		return handlers.Serve, nil
+	case name == admin.Subsystem:
+		handlers := admin.Handlers{}
+		n.router.OfferCanI(handlers, peer.User, Catalogue())
 		return handlers.Serve, nil
 	}
 	return nil, fmt.Errorf(`this is a node, which has no subsystem %.40q for you: use "mcp"`, name)

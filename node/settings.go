@@ -49,7 +49,7 @@ type Settings struct {
 func LoadSettings(dirs state.Dirs) (Settings, error) {
 	s, err := readSettings(dirs)
 	s.Policy = dirs.Path(cmp.Or(s.Policy, "policy.toml"))
-	s.Audit.Dir = dirs.Path(cmp.Or(s.Audit.Dir, filepath.Join(stateDir(dirs), "audit")))
+	s.Audit.Dir = dirs.Path(cmp.Or(s.Audit.Dir, filepath.Join(StateDir(dirs), "audit")))
 	return s, err
 }
 
@@ -80,7 +80,8 @@ func (s *Settings) check() error {
 	)
 }
 
-func stateDir(dirs state.Dirs) string { return filepath.Join(dirs.State, "node") }
+// StateDir returns the folder of the node's keys, credentials and audit log.
+func StateDir(dirs state.Dirs) string { return filepath.Join(dirs.State, "node") }
 
 // unprivilegedAccount returns the account of a call that names none.
 func (s Settings) unprivilegedAccount(ctx context.Context) (string, error) {
@@ -121,7 +122,7 @@ func (s Settings) workerOptions(dirs state.Dirs, unprivileged string) worker.Opt
 		}
 	}
 	return worker.Options{
-		Unprivileged: unprivileged, StateDir: filepath.Join(stateDir(dirs), "accounts"),
+		Unprivileged: unprivileged, StateDir: filepath.Join(StateDir(dirs), "accounts"),
 		DockerSocket: s.DockerSocket, Protected: append(protected, s.Protect...),
 	}
 }

@@ -131,23 +131,26 @@ func (p *Permit) check(in *tool.Input) error {
 	return tool.Limits{Grants: []tool.Limit{p.Limit}}.CheckTargets(in.Targets)
 }
 
-// Unsettled lists what only the host can tell to be within the permit's limits:
-// a destination, and a unit or container that is not listed by the name that
-// the call gives, but may be by another.
-func (p *Permit) Unsettled(in *tool.Input) (conditions []string) {
-	limits := tool.Limits{Grants: []tool.Limit{p.Limit}}
-	for kind, names := range map[tool.Kind][]string{tool.Units: in.Targets.Units, tool.Containers: in.Targets.Containers} {
-		for _, name := range names {
-			if !limits.Allows(kind, name) {
-				conditions = append(conditions, fmt.Sprintf("%q is another name for one of the %s %q", name, kind, p.Limit.List(kind)))
+// Unsettled lists what only making a call can show to be within the limits: a
+// destination, and a unit or container that is not listed by the name that the
+// call gives, but may be by another.
+func Unsettled(t tool.Targets, limits ...tool.Limit) (conditions []string) {
+	for _, limit := range limits {
+		for kind, names := range map[tool.Kind][]string{tool.Units: t.Units, tool.Containers: t.Containers} {
+			for _, name := range names {
+				if !(tool.Limits{Grants: []tool.Limit{limit}}).Allows(kind, name) {
+					conditions = append(conditions, fmt.Sprintf("%q is another name for one of the %s %q", name, kind, limit.List(kind)))
+				}
+			}
+		}
+		for _, destination := range t.Destinations {
+			if !slices.Contains(limit.Destinations, "**") {
+				conditions = append(conditions, fmt.Sprintf("%s is within the destinations %q", destination, limit.Destinations))
 			}
 		}
 	}
-	for _, destination := range in.Targets.Destinations {
-		conditions = append(conditions, fmt.Sprintf("%s resolves to an address within the destinations %q", destination, p.Limit.Destinations))
-	}
 	slices.Sort(conditions)
-	return conditions
+	return slices.Compact(conditions)
 }
 
 // remedy names a grant that would allow the call, or says what one needs.
@@ -163,7 +166,7 @@ func (p *Policy) remedy(q Question) string {
 		d, err := decide(q, append(slices.Clip(q.User.Grants), p.Grants[name]))
 		switch {
 		case err != nil:
-		case d.Permits[0].Unsettled(q.Input) == nil:
+		case Unsettled(q.Input.Targets, d.Permits[0].Limit) == nil:
 			return fmt.Sprintf("the grant %s would allow it", name)
 		case q.Input.Targets.Destinations != nil:
 			perhaps = cmp.Or(perhaps, fmt.Sprintf("the grant %s would allow it within its destinations", name))

@@ -111,6 +111,19 @@ func eachKeyLine(path string, data []byte, use func(line string) error) error {
 	return nil
 }
 
+// KeyLines returns the keys of an authorized_keys or .pub file, which errors call name. It must have one.
+func KeyLines(name string, data []byte) (lines []string, err error) {
+	err = eachKeyLine(name, data, func(line string) error {
+		lines = append(lines, line)
+		_, _, err := parseKeyLine(line)
+		return err
+	})
+	if err == nil && lines == nil {
+		err = fmt.Errorf("%s holds no public key", name)
+	}
+	return lines, err
+}
+
 func (p *Policy) addKeys(u *User, dir string) error {
 	for i, line := range u.Keys {
 		if err := p.addKey(u, strings.TrimSpace(line)); err != nil {

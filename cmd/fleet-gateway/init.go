@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetmcp/cmd/internal/manage"
 	"fleetmcp/fleet/state"
 	"fleetmcp/gateway"
 	"fleetmcp/sshauth"
@@ -22,7 +23,7 @@ func initCommand(dirs *state.Dirs) *cobra.Command {
 		Long: "Makes the gateway's keys and files. Its first user is an admin who may read every host, and change none.",
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.User, "user", cmp.Or(person(), "admin"), "the first user's `name`")
+	flags.StringVar(&o.User, "user", cmp.Or(manage.Person(), "admin"), "the first user's `name`")
 	key := flags.String("key", "", "the first user's public key, or a `file` with it (default your own in ~/.ssh, else a new one)")
 	flags.StringVar(&o.Settings.Listen, "listen", o.Settings.Listen, "the `address` for SSH")
 	flags.StringVar(&o.Settings.HTTP.Listen, "http", o.Settings.HTTP.Listen, "the `address` for HTTP, or empty for none")
@@ -61,7 +62,7 @@ func firstKey(given string, dirs state.Dirs) (line, identity string, err error) 
 	if _, err := sshauth.ParsePublicKey(given); err == nil {
 		return given, "", nil
 	}
-	if me, err := user.Lookup(person()); given == "" && err == nil {
+	if me, err := user.Lookup(manage.Person()); given == "" && err == nil {
 		for _, kind := range []string{"rsa", "ecdsa", "ed25519"} {
 			path := filepath.Join(me.HomeDir, ".ssh", "id_"+kind+".pub")
 			if _, err := os.Stat(path); err == nil {

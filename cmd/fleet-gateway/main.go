@@ -2,12 +2,12 @@
 package main
 
 import (
-	"cmp"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"fleetmcp/cmd/internal/daemon"
+	"fleetmcp/cmd/internal/manage"
 	"fleetmcp/fleet/state"
 	"fleetmcp/gateway"
 )
@@ -16,10 +16,15 @@ func main() { os.Exit(daemon.Run(rootCommand())) }
 
 func rootCommand() *cobra.Command {
 	root, dirs := daemon.Root("fleet-gateway", "One MCP endpoint for a fleet of Linux servers")
+	g := managed(dirs)
 	root.AddCommand(
 		initCommand(dirs),
 		serveCommand(dirs),
 		stdioCommand(dirs),
+		userCommand(g),
+		tokenCommand(g),
+		g.PolicyCommand(),
+		g.AuditCommand(),
 	)
 	return root
 }
@@ -46,10 +51,7 @@ func stdioCommand(dirs *state.Dirs) *cobra.Command {
 			return err
 		}
 		defer g.Close()
-		return g.Stdio(cmd.Context(), *user, person(), daemon.Stdio())
+		return g.Stdio(cmd.Context(), *user, manage.Person(), daemon.Stdio())
 	}
 	return cmd
 }
-
-// person returns the account of whoever runs the command, through sudo too.
-func person() string { return cmp.Or(os.Getenv("SUDO_USER"), os.Getenv("USER")) }

@@ -42,6 +42,8 @@ func rootCommand() *cobra.Command {
 		serveCommand(dirs),
 		stdioCommand(dirs),
 		linkCommand(dirs),
+		managed(dirs).PolicyCommand(),
+		managed(dirs).AuditCommand(),
 	)
 	return root
 }

@@ -79,8 +79,8 @@ func (a *app) catalogue(ctx context.Context) ([]tool.Description, error) {
 // toolsFor returns at least the tools that a command line may mean. A few
 // cost far less to fetch, read and make commands of than all.
 func (a *app) toolsFor(ctx context.Context, line firstReading) ([]tool.Description, error) {
-	// describe borrows the nouns of get.
-	if a.unattended || line.words[0] == verbDescribe {
+	// describe borrows the nouns of get, and can-i all words.
+	if a.unattended || line.words[0] == verbDescribe || line.words[0] == verbCanI {
 		return a.catalogue(ctx)
 	}
 	session, err := a.connect(ctx)
@@ -164,6 +164,7 @@ func (a *app) execute(ctx context.Context, args []string) error {
 		switch tools, err := a.toolsFor(ctx, first); {
 		case err == nil:
 			a.addVerbs(root, tools)
+			a.addCanI(root, tools, first.words)
 		case !a.unattended:
 			return err
 		case !first.completing:

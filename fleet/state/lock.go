@@ -11,11 +11,12 @@ import (
 	"github.com/gofrs/flock"
 )
 
-const pidFile = "pid"
+// PIDFile is the file in a state folder that its daemon holds locked.
+const PIDFile = "pid"
 
 // Claim makes this process the one daemon of a state folder, until it ends or closes the claim.
 func Claim(dir string) (io.Closer, error) {
-	path := filepath.Join(dir, pidFile)
+	path := filepath.Join(dir, PIDFile)
 	lock := flock.New(path, flock.SetPermissions(0o644))
 	if locked, err := lock.TryLock(); err != nil {
 		return nil, err
@@ -30,7 +31,7 @@ func Claim(dir string) (io.Closer, error) {
 
 // Holder returns the daemon that has claimed a state folder, if one runs.
 func Holder(dir string) (pid int, running bool) {
-	path := filepath.Join(dir, pidFile)
+	path := filepath.Join(dir, PIDFile)
 	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	defer lock.Close()
 	if free, err := lock.TryRLock(); free || err != nil {

@@ -54,6 +54,13 @@ func NewPool(options Options) *Pool {
 	return &Pool{options: options, current: map[string]*process{}, all: map[*process]struct{}{}}
 }
 
+// Protected returns the patterns of the paths that no grant opens.
+func (p *Pool) Protected() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.options.Protected
+}
+
 // Run has the account's worker do a job. Its error is always a *tool.Error.
 func (p *Pool) Run(ctx context.Context, account string, in *tool.Input, job *Job, events func(tool.Event)) (tool.Output, error) {
 	request, err := json.Marshal(job)

@@ -33,7 +33,7 @@ type chain struct {
 
 // openChain takes the first chain that no other process writes.
 func openChain(path string) (_ *chain, err error) {
-	if err := os.MkdirAll(path, 0o700); err != nil {
+	if err := makeDir(path); err != nil {
 		return nil, err
 	}
 	c := new(chain)
@@ -57,6 +57,26 @@ func openChain(path string) (_ *chain, err error) {
 		}
 	}
 	return nil, fmt.Errorf("more than %d processes write to %s", maxChains, path)
+}
+
+// makeDir makes a log's folder. One that root makes belongs to the owner of the folder above.
+func makeDir(path string) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	above, err := os.Stat(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	dir, err := os.OpenInRoot(filepath.Dir(path), filepath.Base(path))
+	if err != nil {
+		return err
+	}
+	_ = owner.Copy(dir, above) // where even root may not, the folder is still root's to write
+	return dir.Close()
 }
 
 func (c *chain) base() string { return filepath.Join(c.dir.Name(), c.name) }

@@ -31,6 +31,11 @@ const (
 	Revert       Event = "revert" // an unconfirmed change was undone, or left to a later edit
 )
 
+// Events lists the events.
+func Events() []Event {
+	return []Event{Call, Start, Refused, Login, LoginRefused, Logout, Forward, PolicyChange, Admin, Repair}
+}
+
 // Entry is what happened. It never holds file contents or secrets.
 type Entry struct {
 	Event Event `json:"event"`

@@ -89,6 +89,7 @@ func TestFilesBelongToTheFoldersOwner(t *testing.T) {
 		uid = 65534
 		must(0, os.Chown(dir, uid, uid))
 	}
+	dir = filepath.Join(dir, "audit")
 	write(t, Options{Dir: dir, FileSize: 300}, 5)
 	for _, entry := range must(os.ReadDir(dir)) {
 		if info := must(entry.Info()); int(info.Sys().(*syscall.Stat_t).Uid) != uid || info.Mode() != 0o600 {

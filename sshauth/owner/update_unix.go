@@ -13,30 +13,53 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// Update replaces a file, atomically, by what edit makes of its text. Updates
-// take turns. The file keeps its mode and owner, and a link to it stays a link.
-func Update(ctx context.Context, path string, edit func(text []byte) ([]byte, error)) error {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	lock, err := takeTurn(ctx, path)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if text, err = edit(text); err != nil {
-		return err
-	}
-	return replace(path, text)
+// Turn is the right to change a file, which one process has at a time.
+type Turn struct {
+	// Text is the file as it was when the turn began.
+	Text []byte
+
+	path string // behind any links
+	lock *flock.Flock
 }
 
-// takeTurn locks a private file: anyone who can read a policy could lock that itself, and hold up a revocation.
-func takeTurn(ctx context.Context, path string) (*flock.Flock, error) {
+// TakeTurn waits until nobody else is changing the file.
+func TakeTurn(ctx context.Context, path string) (t *Turn, err error) {
+	t = new(Turn)
+	if t.path, err = filepath.EvalSymlinks(path); err != nil {
+		return nil, err
+	}
+	if t.lock, err = lockBeside(ctx, t.path); err != nil {
+		return nil, err
+	}
+	if t.Text, err = os.ReadFile(t.path); err != nil {
+		t.End()
+		return nil, err
+	}
+	return t, nil
+}
+
+// End lets the next change begin.
+func (t *Turn) End() { t.lock.Close() }
+
+// Store replaces the file atomically. It keeps its mode and owner, and a link to it stays a link.
+func (t *Turn) Store(text []byte) error { return replace(t.path, text) }
+
+// Update stores what edit makes of a file's text, in one turn.
+func Update(ctx context.Context, path string, edit func(text []byte) ([]byte, error)) error {
+	turn, err := TakeTurn(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer turn.End()
+	text, err := edit(turn.Text)
+	if err != nil {
+		return err
+	}
+	return turn.Store(text)
+}
+
+// lockBeside locks a private file: anyone who can read a policy could lock that itself, and hold up a revocation.
+func lockBeside(ctx context.Context, path string) (*flock.Flock, error) {
 	model, err := os.Stat(path)
 	if err != nil {
 		return nil, err

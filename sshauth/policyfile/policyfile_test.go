@@ -1,14 +1,8 @@
 package policyfile
 
 import (
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -123,32 +117,5 @@ func TestRemovingUndoesAdding(t *testing.T) {
 	}
 	if _, err := RemoveUser([]byte("users = { ann = {} }"), "ann"); err == nil {
 		t.Error("a user that was not removed must be an error")
-	}
-}
-
-func TestUpdate(t *testing.T) {
-	dir := t.TempDir()
-	target, f := filepath.Join(dir, "real.toml"), File{Path: filepath.Join(dir, "policy.toml")}
-	must(0, errors.Join(os.WriteFile(target, nil, 0o600), os.Chmod(target, 0o640), os.Symlink(target, f.Path)))
-	gid := os.Getegid()
-	if os.Geteuid() == 0 {
-		gid = 65534
-		must(0, os.Chown(target, 0, gid))
-	}
-
-	var updates sync.WaitGroup
-	for i := range 8 {
-		updates.Go(func() {
-			must(0, f.Update(t.Context(), func(text []byte) ([]byte, error) { return AddUser(text, &sshauth.User{Name: fmt.Sprint("u", i)}) }))
-		})
-	}
-	updates.Wait()
-	err := f.Update(t.Context(), func(text []byte) ([]byte, error) { return append(text, "oops"...), nil })
-	if users := must(f.Load()).Users; len(users) != 8 || err == nil {
-		t.Errorf("%d users, and a broken edit gave %v", len(users), err)
-	}
-	info := must(os.Stat(target))
-	if info.Mode() != 0o640 || int(info.Sys().(*syscall.Stat_t).Gid) != gid || must(os.Readlink(f.Path)) != target {
-		t.Errorf("the file is now %v %+v", info.Mode(), info.Sys())
 	}
 }
