@@ -35,7 +35,7 @@ func TestOnlyHealthAndDiscoveryArePublic(t *testing.T) {
 	if len(f.refused) != 13 {
 		t.Fatalf("%d refusals were reported", len(f.refused))
 	}
-	if body := f.do(200, "GET /metrics", "", "", "Authorization: bearer  alice").rest(); !strings.Contains(body, `fleet_http_requests_total{code="401"} 1`) {
+	if body := f.do(200, "GET /metrics", "", "", "Authorization: bearer  alice").rest(); !strings.Contains(body, `fleetmcp_http_requests_total{code="401"} 1`) {
 		t.Fatal(body)
 	}
 }

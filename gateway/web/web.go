@@ -75,10 +75,10 @@ func New(opts Options) (*Server, error) {
 		}
 	}
 	requests := prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "fleet_http_requests_total", Help: "HTTP requests, by status code.",
+		Name: "fleetmcp_http_requests_total", Help: "HTTP requests, by status code.",
 	}, []string{"code"})
 	open := prometheus.NewGauge(prometheus.GaugeOpts{
-		Name: "fleet_http_requests_in_flight", Help: "HTTP requests being served, event streams included.",
+		Name: "fleetmcp_http_requests_in_flight", Help: "HTTP requests being served, event streams included.",
 	})
 	if err := errors.Join(opts.Metrics.Register(requests), opts.Metrics.Register(open)); err != nil {
 		return nil, err
