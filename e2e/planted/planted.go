@@ -115,3 +115,9 @@ func Log(host int, odd bool) string {
 	}
 	return text.String()
 }
+
+// Alias returns an entry of hosts.toml that gives a node one more name. The
+// gateway keeps a link for each name, as for a host of its own.
+func Alias(name, address, hostKey string) string {
+	return fmt.Sprintf("[hosts.%s]\naddress = %q\nhost_key = %q\n", name, address, hostKey)
+}
