@@ -45,25 +45,21 @@ func newUndoer(workers *worker.Pool, log *audit.Log) *undoer {
 	return &undoer{workers: workers, audit: log, alarms: map[string]*alarm{}}
 }
 
-// resume wakes each account that has changes on record from before this start.
+// resume wakes each account that may have changes on record from before this start.
 func (u *undoer) resume(ctx context.Context, options worker.Options) {
 	folders, _ := os.ReadDir(options.StateDir) // there is none before the first call
 	for _, folder := range folders {
 		uid, err := strconv.ParseUint(folder.Name(), 10, 32)
-		if err != nil || !hasEntries(filepath.Join(options.StateDir, folder.Name(), files.ChangesFolder)) {
-			continue
-		}
-		if os.Geteuid() != 0 {
+		// The account owns what is inside, so the daemon opens none of it.
+		_, none := os.Lstat(filepath.Join(options.StateDir, folder.Name(), files.ChangesFolder))
+		switch {
+		case err != nil || none != nil:
+		case os.Geteuid() != 0:
 			u.wakeAt(options.Unprivileged, time.Now())
-		} else {
+		default:
 			go u.wakeOwner(ctx, uint32(uid))
 		}
 	}
-}
-
-func hasEntries(dir string) bool {
-	entries, _ := os.ReadDir(dir)
-	return len(entries) > 0
 }
 
 // wakeOwner waits for the name of an account, whose directory server may not answer this soon after a boot.

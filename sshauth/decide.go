@@ -102,6 +102,12 @@ func decide(q Question, grants []*Grant) (Decision, error) {
 		limit := g.limitFor(t, account)
 		limit.Source = "the " + string(q.Side) + "'s grant " + g.Name
 		d.Permits = append(d.Permits, Permit{g.Name, account, limit, g.RevealSecrets, g.maxHosts()})
+		// The work that is followed may have been done as any account that the grant names.
+		for _, name := range g.RunAs {
+			if other, _ := g.account(name, q.Unprivileged); t.Follows != nil && t.Effect.Changes() && q.Account == "" && !isGlob(name) && other != account {
+				d.Permits = append(d.Permits, Permit{g.Name, other, limit, g.RevealSecrets, g.maxHosts()})
+			}
+		}
 	}
 
 	// Limits come second, since every grant's deny_paths bind each of them.

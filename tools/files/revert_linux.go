@@ -31,7 +31,7 @@ func confirm(ctx context.Context, call *tool.Call, args confirmArgs) (res confir
 	l := ledgerOf(call.Settings)
 	// Another caller's change reads exactly as one that does not exist.
 	if c, err := l.peek(args.ChangeID); errors.Is(err, fs.ErrNotExist) || err == nil && c.Caller != call.Caller {
-		return res, tool.Failed("change_not_found", "you have no change %s on this host", args.ChangeID)
+		return res, tool.Failed("change_not_found", "you have no change %s on this host; if it was made with run_as, give the same here", args.ChangeID)
 	}
 	c, err := l.take(args.ChangeID)
 	for ; errors.Is(err, errLocked) && ctx.Err() == nil; c, err = l.take(args.ChangeID) {

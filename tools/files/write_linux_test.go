@@ -69,6 +69,21 @@ func TestWriteKeepsModeOwnerAttributesAndLinks(t *testing.T) {
 	equal(t, "all but the port", snapshot(root), strings.Replace(before, "port=80", "port=82", 1))
 }
 
+func TestWriteKeepsAnACLAndGainsNoneFromTheFolder(t *testing.T) {
+	// Version 2, then tag, rights and id of user::rw-, user:1234:r--, group::---, mask::r-- and other::---.
+	const none = "\xff\xff\xff\xff"
+	const acl = "\x02\x00\x00\x00" + "\x01\x00\x06\x00" + none + "\x02\x00\x04\x00\xd2\x04\x00\x00" +
+		"\x04\x00\x00\x00" + none + "\x10\x00\x04\x00" + none + "\x20\x00\x00\x00" + none
+	root := tree(t, "with", "", "inheriting/without", "")
+	check(unix.Setxattr(root+"/with", aclAttribute, []byte(acl), 0))
+	check(unix.Setxattr(root+"/inheriting", "system.posix_acl_default", []byte(acl), 0))
+	for name, want := range map[string]string{root + "/with": "0640" + acl, root + "/inheriting/without": "0644"} {
+		changeWith(t, writeFile, name, `"content":"x"`)
+		got, _ := sized(func(buf []byte) (int, error) { return unix.Getxattr(name, aclAttribute, buf) })
+		equal(t, name, modeOf(name)+string(got), want)
+	}
+}
+
 func TestWriteRefusesWhatIsNotAStoredFile(t *testing.T) {
 	root := tree(t, "dir/", "")
 	check(unix.Mkfifo(root+"/pipe", 0o600))
