@@ -17,6 +17,9 @@ func (p *Printer) answer(a *merge.Answer, fields tool.Fields) {
 	if !isList(fields) && a.Rows != nil { // a resource, whose tool is not known
 		fields = tool.Fields{{Name: "rows", Merge: tool.RoleRows}}
 	}
+	if !isList(fields) && a.Patterns != nil { // a log that is otherwise one text
+		fields = append(tool.Fields{{Name: "rows", Merge: tool.RoleRows}}, fields...)
+	}
 	if isList(fields) && len(a.Groups) == 0 {
 		if a.Counts.OK > 0 {
 			p.list(mergedList(a, fields), fields)
