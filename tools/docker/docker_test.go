@@ -37,6 +37,9 @@ func serve(t *testing.T, offered, spoken int, answers map[string]string) *standI
 	}
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Api-Version", fmt.Sprint("1.", offered))
+		if answers["/libpod/volumes/json"] != "" {
+			w.Header().Set("Libpod-Api-Version", "4.3.1")
+		}
 		path, versioned := strings.CutPrefix(r.URL.Path, fmt.Sprint("/v1.", spoken))
 		switch {
 		case path == "/_ping":
@@ -46,6 +49,8 @@ func serve(t *testing.T, offered, spoken int, answers map[string]string) *standI
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.changes = append(e.changes, r.Method+" "+path)
+		case answers[r.URL.Query().Get("filters")] != "":
+			_, _ = io.WriteString(w, answers[r.URL.Query().Get("filters")])
 		case answers[path] == "":
 			http.NotFound(w, r)
 		default:
@@ -160,9 +165,29 @@ func TestNamedVolumesSurviveOnEveryVersion(t *testing.T) {
 	}
 }
 
+// The answers have the shapes that Podman 4.3 sends.
+func TestWherePodmanDiffers(t *testing.T) {
+	e := serve(t, 41, 41, map[string]string{
+		"/libpod/volumes/json": fmt.Sprintf(`[{"Name":%q,"Driver":"local"},{"Name":%q,"Driver":"local","Anonymous":true}]`, id("1"), id("2")),
+		"/containers/json":     `[{"Id":"abc","Names":["/web"],"State":"running","Status":"Up 2 seconds"}]`,
+		"/containers/abc/top":  `{"Titles":["PID   USER     TIME  COMMAND"],"Processes":[["    1 root      0:00 sleep 1000"]]}`,
+
+		`{"health":{"starting":true}}`: `[]`, `{"health":{"healthy":true}}`: `[{"Id":"abc"}]`, `{"health":{"unhealthy":true}}`: `[]`,
+	})
+	tooltest.Run[PruneResult](t, e.call(t), pruneDocker, `{"kind":"volumes"}`)
+	e.wantChanges(t, "DELETE /volumes/"+id("2"))
+	if got := tooltest.Run[ListResult](t, e.call(t), listDocker, `{}`).Objects[0]; got.Health != "healthy" {
+		t.Errorf("got %+v", got)
+	}
+	got := tooltest.Run[InspectResult](t, e.call(t), inspectDocker, `{"name":"web","view":"top"}`).Processes
+	if diff := cmp.Diff([]Process{{PID: 1, User: "root", CPUTime: "0:00", Command: "sleep 1000"}}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestAnImageTaggedDuringAPruneStays(t *testing.T) {
 	e := serve(t, 45, 45, map[string]string{
-		"/containers/json": `[]`, "/images/json": `[{"Id":"sha256:abc"}]`, "/images/abc/json": `{"RepoTags":["app:2"]}`,
+		"/containers/json": `[]`, "/images/json": `[{"Id":"sha256:abc"}]`, "/images/sha256:abc/json": `{"RepoTags":["app:2"]}`,
 	})
 	if got := tooltest.Run[PruneResult](t, e.call(t), pruneDocker, `{"kind":"images"}`); got.Count != 0 || !got.Failed() {
 		t.Errorf("got %+v", got)

@@ -2,8 +2,10 @@ package docker
 
 import (
 	"context"
+	"net/url"
 	"strings"
 
+	"fleetmcp/tools/docker/engine"
 	"fleetmcp/tools/tool"
 )
 
@@ -49,6 +51,9 @@ func (s session) list(ctx context.Context, a listArgs) (ListResult, error) {
 	query := s.call.Query()
 	all := a.All || a.Kind == kindContainers && (a.State != "" || query.Selects("state") || query.Selects("exit_code"))
 	objects, err := s.objects(ctx, a.Kind, all)
+	if err == nil && s.Podman && a.Kind == kindContainers {
+		err = s.addHealth(ctx, objects)
+	}
 	if err != nil {
 		return ListResult{}, err
 	}
@@ -62,4 +67,22 @@ func (s session) list(ctx context.Context, a listArgs) (ListResult, error) {
 	result := ListResult{Kind: a.Kind}
 	result.Objects, result.Page = rows.Page()
 	return result, nil
+}
+
+// addHealth asks for what Podman's list leaves out.
+func (s session) addHealth(ctx context.Context, containers []Object) error {
+	healthOf := make(map[string]string)
+	for _, health := range []string{"starting", "healthy", "unhealthy"} {
+		var found []engine.Container
+		if err := s.Get(ctx, "/containers/json", url.Values{"filters": engine.Filter("health", health)}, &found); err != nil {
+			return err
+		}
+		for i := range found {
+			healthOf[found[i].ID] = health
+		}
+	}
+	for i := range containers {
+		containers[i].Health = healthOf[containers[i].fullID]
+	}
+	return nil
 }

@@ -30,6 +30,8 @@ type entry struct {
 type logReader struct {
 	redactor *redact.Redactor
 	emit     func(entry, []byte)
+	terminal bool // the output comes without frames
+	podman   bool // an entry of any size may be continued by the next
 
 	entries int // as the engine counts them for a tail
 	oldest  time.Time
@@ -43,7 +45,10 @@ type logReader struct {
 func (r *logReader) add(stream string, line []byte, size int) {
 	e := entry{stream: stream}
 	if stamp, rest, _ := bytes.Cut(line, []byte(" ")); e.at.UnmarshalText(stamp) == nil {
-		e.at, line = e.at.UTC(), joinEntries(rest)
+		e.at, line = e.at.UTC(), rest
+		if r.terminal {
+			line = joinEntries(line)
+		}
 		size -= len(stamp) + 1
 	}
 	if r.entries == 0 {
@@ -61,8 +66,8 @@ func (r *logReader) add(stream string, line []byte, size int) {
 
 var stampPattern = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z `)
 
-// joinEntries removes the stamps of a long line's later entries, which could
-// else cut a secret in two. Some log drivers give each its own time.
+// joinEntries removes the stamps of a long line's later entries where no frames
+// show them. One that stayed could cut a secret in two.
 func joinEntries(line []byte) []byte {
 	for from := entrySize; from < len(line); {
 		at := stampPattern.FindIndex(line[from:])
@@ -103,14 +108,21 @@ func (r *logReader) stream(name string) *lineWriter { return &lineWriter{reader:
 
 // A lineWriter gathers the lines of one stream, however its writes are split.
 type lineWriter struct {
-	reader *logReader
-	stream string
-	line   []byte
-	size   int
+	reader  *logReader
+	stream  string
+	line    []byte
+	size    int
+	inStamp bool // of an entry that continues the line
 }
 
 func (w *lineWriter) Write(p []byte) (int, error) {
-	for part := range bytes.Lines(p) {
+	text := p
+	if w.inStamp {
+		var ended bool
+		_, text, ended = bytes.Cut(p, []byte(" "))
+		w.inStamp = !ended
+	}
+	for part := range bytes.Lines(text) {
 		part, complete := bytes.CutSuffix(part, []byte("\n"))
 		w.line = append(w.line, part[:min(len(part), maxLogLine-len(w.line))]...)
 		w.size += len(part)
@@ -123,11 +135,12 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 
 // EndFrame ends a line whose break is missing: the last words of a container
 // that was then restarted, or the end of a long line from the driver "local".
-// Only an entry of full size is continued by the next.
+// With Docker, only an entry of full size is continued by the next.
 func (w *lineWriter) EndFrame(size int) {
-	if size < entrySize {
+	if size < entrySize && !w.reader.podman {
 		w.finish()
 	}
+	w.inStamp = w.size > 0
 }
 
 func (w *lineWriter) endLine() {

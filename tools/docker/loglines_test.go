@@ -14,7 +14,7 @@ const stamp = "2027-01-02T03:04:05.000000006Z "
 
 // readLines writes a log in parts of the given sizes, and returns its lines.
 func readLines(r *redact.Redactor, log string, size func() int) (lines []string) {
-	reader := &logReader{redactor: r, emit: func(_ entry, text []byte) { lines = append(lines, string(text)) }}
+	reader := &logReader{redactor: r, terminal: true, emit: func(_ entry, text []byte) { lines = append(lines, string(text)) }}
 	w := reader.stream("stdout")
 	for log != "" {
 		n := min(size(), len(log))
@@ -34,6 +34,24 @@ func TestLinesAreTheSameHoweverTheyArrive(t *testing.T) {
 	for _, most := range []int{1, 7, 5000, 1 << 20} {
 		if got := readLines(nil, log, func() int { return 1 + random.IntN(most) }); !slices.Equal(got, want) {
 			t.Errorf("in writes of up to %d bytes: got %.40q", most, got)
+		}
+	}
+}
+
+func TestEntriesMakeWholeLines(t *testing.T) {
+	long := strings.Repeat("x", entrySize)
+	for podman, want := range map[bool][]string{false: {long + "end", "pass", "word"}, true: {long + "end", "password"}} {
+		var got []string
+		reader := &logReader{podman: podman, emit: func(_ entry, text []byte) { got = append(got, string(text)) }}
+		w := reader.stream("stdout")
+		for _, text := range []string{long, "end\n", "pass", "word\n"} {
+			for part := range slices.Chunk([]byte(stamp+text), 7) {
+				_, _ = w.Write(part)
+			}
+			w.EndFrame(len(stamp + text))
+		}
+		if reader.flush(true); !slices.Equal(got, want) {
+			t.Errorf("podman %v: got %.40q", podman, got)
 		}
 	}
 }

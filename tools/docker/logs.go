@@ -117,8 +117,8 @@ func (s session) searchLog(ctx context.Context, o *Object, terminal bool, a logs
 	var result LogsResult
 	for _, tail := range tails {
 		found := newMatches(a)
-		log := &logReader{redactor: s.call.Redactor, emit: found.add}
-		if err := s.readLog(ctx, o, terminal, a, tail, log); err != nil {
+		log := &logReader{redactor: s.call.Redactor, emit: found.add, terminal: terminal, podman: s.Podman}
+		if err := s.readLog(ctx, o, a, tail, log); err != nil {
 			return result, err
 		}
 		result = found.result()
@@ -137,7 +137,7 @@ func (s session) searchLog(ctx context.Context, o *Object, terminal bool, a logs
 	return result, nil
 }
 
-func (s session) readLog(ctx context.Context, o *Object, terminal bool, a logsArgs, tail int, log *logReader) error {
+func (s session) readLog(ctx context.Context, o *Object, a logsArgs, tail int, log *logReader) error {
 	query := url.Values{"stdout": {"true"}, "stderr": {"true"}, "timestamps": {"true"}}
 	if tail > 0 {
 		query.Set("tail", strconv.Itoa(tail))
@@ -150,7 +150,7 @@ func (s session) readLog(ctx context.Context, o *Object, terminal bool, a logsAr
 	}
 	defer body.Close()
 	stdout, stderr := log.stream("stdout"), log.stream("stderr")
-	if terminal {
+	if log.terminal {
 		_, err = io.Copy(stdout, body)
 	} else {
 		err = engine.Demultiplex(stdout, stderr, body)

@@ -185,14 +185,17 @@ func (s session) volumeObjects(ctx context.Context) ([]Object, error) {
 // 1.42 a label says so. Before, such a volume has a random name and nothing
 // else: even the empty set of labels that "docker volume create" gives is missing.
 func (s session) isAnonymous(v *engine.Volume) bool {
+	if s.Podman {
+		return v.Anonymous
+	}
 	const randomName = 64
 	if len(v.Name) != randomName || !isHex(v.Name) {
 		return false
 	}
-	if _, labelled := v.Labels["com.docker.volume.anonymous"]; labelled || s.Minor >= 42 && !s.Podman {
+	if _, labelled := v.Labels["com.docker.volume.anonymous"]; labelled || s.Minor >= 42 {
 		return labelled
 	}
-	return v.Driver == "local" && len(v.Options) == 0 && (v.Labels == nil || s.Podman && len(v.Labels) == 0)
+	return v.Driver == "local" && len(v.Options) == 0 && v.Labels == nil
 }
 
 func (s session) networkObjects(ctx context.Context) ([]Object, error) {

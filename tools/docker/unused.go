@@ -69,7 +69,7 @@ func (s session) unusedImages(ctx context.Context) ([]Unused, error) {
 	for i := range images {
 		image, id := &images[i], bareID(images[i].ID)
 		layers[i] = layer{
-			Unused: Unused{Name: shorten(id), SizeBytes: &image.Size, remove: func(ctx context.Context) error { return s.removeImage(ctx, id) }},
+			Unused: Unused{Name: shorten(id), SizeBytes: &image.Size, remove: func(ctx context.Context) error { return s.removeImage(ctx, image.ID) }},
 			id:     id, parents: []string{bareID(image.ParentID)},
 			needed: len(image.Tags()) > 0 || len(users[id]) > 0 || inSeveralRepositories(image),
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -96,11 +97,13 @@ func count(total **uint64, n uint64) {
 // Process is a process of a container.
 type Process struct {
 	PID     int    `json:"pid" merge:"volatile" doc:"on the host; Podman gives the one in the container"`
-	PPID    int    `json:"ppid" merge:"volatile"`
+	PPID    int    `json:"ppid,omitzero" merge:"volatile"`
 	User    string `json:"user"`
 	CPUTime string `json:"cpu_time" merge:"volatile"`
 	Command string `json:"command"`
 }
+
+var spaces = regexp.MustCompile(`\s+`)
 
 func (s session) top(ctx context.Context, o *Object) ([]Process, error) {
 	if err := o.mustRun(); err != nil && o.State != statePaused {
@@ -113,11 +116,15 @@ func (s session) top(ctx context.Context, o *Object) ([]Process, error) {
 	if err := s.Get(ctx, "/containers/"+o.fullID+"/top", nil, &table); err != nil {
 		return nil, err
 	}
+	titles := strings.Fields(strings.Join(table.Titles, " "))
 	processes := make([]Process, len(table.Processes))
 	for i, row := range table.Processes {
+		if len(row) == 1 { // Podman may pass on the lines of ps as they are
+			row = spaces.Split(strings.TrimSpace(row[0]), len(titles))
+		}
 		p := &processes[i]
-		for column, cell := range row[:min(len(row), len(table.Titles))] {
-			switch table.Titles[column] {
+		for column, cell := range row[:min(len(row), len(titles))] {
+			switch titles[column] {
 			case "PID":
 				p.PID, _ = strconv.Atoi(cell)
 			case "PPID":

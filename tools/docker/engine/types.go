@@ -93,6 +93,7 @@ type Volume struct {
 	CreatedAt           time.Time
 	Labels, Options     map[string]string
 	UsageData           *struct{ Size int64 }
+	Anonymous           bool // only Podman tells
 }
 
 // Network is a row of the engine's list of networks. Only inspecting one fills Containers.
@@ -124,9 +125,13 @@ func (c *Client) Images(ctx context.Context, all bool) (list []Image, err error)
 }
 
 // Volumes lists the volumes.
-func (c *Client) Volumes(ctx context.Context) ([]Volume, error) {
+func (c *Client) Volumes(ctx context.Context) (list []Volume, err error) {
+	if c.Podman {
+		err = c.Get(ctx, "/libpod/volumes/json", nil, &list)
+		return list, err
+	}
 	var answer struct{ Volumes []Volume }
-	err := c.Get(ctx, "/volumes", nil, &answer)
+	err = c.Get(ctx, "/volumes", nil, &answer)
 	return answer.Volumes, err
 }
 
