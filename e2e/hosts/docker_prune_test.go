@@ -1,0 +1,78 @@
+//go:build hosts
+
+package hosts
+
+import (
+	"slices"
+	"testing"
+
+	"fleetmcp/tools/docker"
+)
+
+// dockerLitter leaves something to prune of each kind, beside things that must stay.
+const dockerLitter = `docker rm -f $(docker ps -aq)
+docker volume create named
+docker volume create $(printf 'a%.0s' {1..64})
+docker volume create --label kept=1 $(printf 'b%.0s' {1..64})
+docker run --rm --network none -v implicit:/srv box sh -c 'echo precious >/srv/file'
+docker rm $(docker create -v /srv -v /etc box true)
+docker network create idle
+docker network create wanted
+
+build() { printf 'FROM box\nLABEL step=%s\nLABEL last=1\n' $1 | DOCKER_BUILDKIT=0 docker build -q "${@:2}" -; }
+build 1 -t app:1
+build 2
+build 3 -t app:3
+docker run -d --name serving --network none --stop-signal KILL -v /srv app:3 sleep 1000
+build 4 -t app:3
+box resting 'exec sleep 1000'; docker pause resting
+box ended true; docker wait ended
+docker create --name waiting --network wanted -v /srv box true
+
+printf 'FROM box\nRUN echo a >/a\n' | DOCKER_BUILDKIT=1 docker build -q --network none -t cached -
+docker rmi cached
+
+# What the engine tells of a volume must hold when it reads that back from its disk.
+systemctl restart docker
+docker start serving resting; docker pause resting`
+
+func dockerPruned(r docker.PruneResult) []string {
+	return dockerColumn(r.Removed, func(u docker.Unused) string { return u.Name })
+}
+
+func (f dockerFleet) testPrune(t *testing.T) {
+	f.h.Run(t, dockerLitter)
+	const precious = `docker volume ls -q | grep -Ex 'named|implicit|a{64}|b{64}'
+		docker images --format '{{.Repository}}:{{.Tag}} {{.ID}}' | grep -v none
+		docker ps --format '{{.Names}} {{.State}} {{.Mounts}}'
+		cat $(docker volume inspect -f {{.Mountpoint}} implicit)/file`
+	kept := f.cli(t, precious)
+
+	// The second round takes what only the stopped containers had used.
+	for _, step := range []struct {
+		kind, list string
+		atLeast    int
+	}{
+		{"volumes", `docker volume ls -q`, 2},
+		{"networks", `docker network ls --format {{.Name}}`, 1},
+		{"images", `docker images -aq | sort -u`, 2},
+		{"containers", `docker ps -a --format {{.Names}}`, 2},
+		{"volumes", `docker volume ls -q`, 1},
+		{"networks", `docker network ls --format {{.Name}}`, 1},
+		{"build-cache", `docker system df -v --format '{{range .BuildCache}}{{println .ID}}{{end}}'`, 1},
+	} {
+		before := f.cli(t, step.list)
+		planned := dockerPruned(dockerCall[docker.PruneResult](t, f, "prune_docker", `"kind":%q,"dry_run":true`, step.kind))
+		wantSame(t, step.kind+" after a dry run", before, f.cli(t, step.list))
+		removed := dockerPruned(dockerCall[docker.PruneResult](t, f, "prune_docker", `"kind":%q`, step.kind))
+		after := f.cli(t, step.list)
+		gone := slices.DeleteFunc(before, func(name string) bool { return slices.Contains(after, name) })
+		wantSame(t, step.kind+" planned and removed", [][]string{gone, gone}, [][]string{planned, removed})
+		wantSame(t, "what must stay after "+step.kind, kept, f.cli(t, precious))
+		if len(gone) < step.atLeast {
+			t.Errorf("of %s only %q went", step.kind, gone)
+		}
+	}
+	wantSame(t, "what docker still finds to prune", "", f.h.Run(t,
+		`for kind in container image network builder; do docker $kind prune -f; done | grep -Ev '^(Total.*\s0B)?$' || true`))
+}
