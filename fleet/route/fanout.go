@@ -130,9 +130,11 @@ type tally struct {
 	call *Call
 	add  func(merge.Outcome)
 
-	mu    sync.Mutex // guards the two below, and keeps progress in order
+	mu    sync.Mutex // guards the rest, and keeps progress in order
 	done  int
 	notOK map[tool.Status][]string
+	// refusal is the first, which stands for all in the audit log.
+	refusal *tool.Error
 }
 
 func (t *tally) count(o merge.Outcome) {
@@ -148,6 +150,9 @@ func (t *tally) count(o merge.Outcome) {
 			t.notOK = map[tool.Status][]string{}
 		}
 		t.notOK[status] = append(t.notOK[status], o.Host)
+		if status == tool.StatusDenied && t.refusal == nil {
+			t.refusal = o.Err
+		}
 	}
 	if t.done++; t.call.Progress != nil && !t.call.Plan.Plain {
 		t.call.Progress(tool.Progress{Done: float64(t.done), Total: float64(len(t.call.Plan.Targets))})
@@ -165,6 +170,9 @@ func (t *tally) summarise() {
 		if entry.Outcomes[status] = inventory.Fold(hosts); len(hosts) == t.done {
 			entry.Status = status
 		}
+	}
+	if t.refusal != nil {
+		entry.Code, entry.Message = t.refusal.Code, t.refusal.Message
 	}
 	if entry.Status == tool.StatusDenied {
 		entry.Event = audit.Refused

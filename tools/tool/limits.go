@@ -47,14 +47,14 @@ type Targets struct {
 type Limit struct {
 	// Source names the grant and its side, for refusals.
 	Source       string     `json:"source,omitzero" toml:"-"`
-	Paths        []string   `json:"paths,omitempty" toml:"paths,omitempty"`
-	DenyPaths    []string   `json:"deny_paths,omitempty" toml:"deny_paths,omitempty"`
-	Units        []string   `json:"units,omitempty" toml:"units,omitempty"`
-	Containers   []string   `json:"containers,omitempty" toml:"containers,omitempty"`
-	Prune        []string   `json:"prune,omitempty" toml:"prune,omitempty"`
-	Sysctls      []string   `json:"sysctls,omitempty" toml:"sysctls,omitempty"`
-	Destinations []string   `json:"destinations,omitempty" toml:"destinations,omitempty"`
-	Commands     [][]string `json:"commands,omitempty" toml:"commands,omitempty"`
+	Paths        []string   `json:"paths,omitzero" toml:"paths,omitempty"`
+	DenyPaths    []string   `json:"deny_paths,omitzero" toml:"deny_paths,omitempty"`
+	Units        []string   `json:"units,omitzero" toml:"units,omitempty"`
+	Containers   []string   `json:"containers,omitzero" toml:"containers,omitempty"`
+	Prune        []string   `json:"prune,omitzero" toml:"prune,omitempty"`
+	Sysctls      []string   `json:"sysctls,omitzero" toml:"sysctls,omitempty"`
+	Destinations []string   `json:"destinations,omitzero" toml:"destinations,omitempty"`
+	Commands     [][]string `json:"commands,omitzero" toml:"commands,omitempty"`
 }
 
 // Everything returns the limit that allows all.
