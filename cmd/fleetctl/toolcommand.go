@@ -98,7 +98,9 @@ func (c *toolCommand) request(cmd *cobra.Command, words []string) (request, erro
 	if err := c.readFiles(); err != nil {
 		return request{}, err
 	}
-	return request{tool: c.tool, args: c.args, unmerged: c.hosts.unmerged(), detailed: c.words[0] == verbDescribe}, nil
+	// One job is asked for to see its output, which no table has room for.
+	detailed := c.words[0] == verbDescribe || c.args["job_id"] != nil
+	return request{tool: c.tool, args: c.args, unmerged: c.hosts.unmerged(), detailed: detailed}, nil
 }
 
 func (c *toolCommand) fill(name string, words []string) error {

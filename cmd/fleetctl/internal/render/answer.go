@@ -37,6 +37,7 @@ func (p *Printer) answer(a *merge.Answer, fields tool.Fields) {
 	}
 	for _, g := range a.Groups {
 		p.separate(&started)
+		p.hosts = g.Hosts
 		if !p.Out.Terminal {
 			p.about = g.Hosts + ": " // the remarks will not be seen under the heading
 		}

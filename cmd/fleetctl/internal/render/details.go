@@ -65,7 +65,7 @@ func (p *Printer) block(v value, f tool.Field, indent string) {
 	switch {
 	case v.kind == '{':
 		p.details(v, f, indent)
-	case v.isRows() && slices.ContainsFunc(v.items, hasRows):
+	case v.isRows() && (slices.ContainsFunc(v.items, hasRows) || mostlyLists(f.Fields)):
 		p.records(v.items, f.Fields, indent)
 	case v.isRows():
 		p.table(v.items, f.Fields, indent)
@@ -84,6 +84,12 @@ func (p *Printer) block(v value, f tool.Field, indent string) {
 
 func hasRows(row value) bool { return slices.ContainsFunc(row.items, value.isRows) }
 
+// mostlyLists reports whether rows, such as grants, are too bushy for a table.
+func mostlyLists(fields tool.Fields) bool {
+	lists := slices.DeleteFunc(slices.Clone(fields), func(f tool.Field) bool { return f.Type != tool.Array })
+	return 2*len(lists) > len(fields)
+}
+
 // records writes rows one below the other, in full.
 func (p *Printer) records(rows []value, fields tool.Fields, indent string) {
 	for i, row := range rows {
@@ -95,6 +101,9 @@ func (p *Printer) records(rows []value, fields tool.Fields, indent string) {
 }
 
 func (p *Printer) diff(text, indent string) {
+	for _, obvious := range []string{contentField, stdoutField} {
+		text = strings.TrimPrefix(text, "--- "+obvious+"\n+++ "+obvious+"\n")
+	}
 	for line := range strings.Lines(p.Out.Text(text)) {
 		style := console.Plain
 		switch {

@@ -65,6 +65,8 @@ type Printer struct {
 	// pending writes a heading before the next output, and about leads each remark.
 	pending func()
 	about   string
+	// hosts are those whose result is being shown.
+	hosts string
 }
 
 // Result shows a tool's own result, or any JSON object that fields describe.
@@ -72,6 +74,7 @@ func (p *Printer) Result(data []byte, fields tool.Fields) error {
 	return p.print(data, func() error {
 		v, err := parse(data)
 		if err == nil {
+			p.hosts = v.get("host").text
 			p.result(v.without("host"), fields, true)
 		}
 		return err

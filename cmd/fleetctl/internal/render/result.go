@@ -21,6 +21,11 @@ const (
 // result chooses the view that suits one result. A result that stands alone is
 // written exactly; one under a heading always ends its last line.
 func (p *Printer) result(v value, fields tool.Fields, alone bool) {
+	if fields == nil && v.get("returned").present() { // a resource, whose tool is not known
+		if i := slices.IndexFunc(v.items, func(item value) bool { return item.kind == '[' }); i >= 0 {
+			fields = tool.Fields{{Name: v.names[i], Merge: tool.RoleRows}}
+		}
+	}
 	switch {
 	case isList(fields):
 		p.list(v, fields)
@@ -31,6 +36,8 @@ func (p *Printer) result(v value, fields tool.Fields, alone bool) {
 	case v.get(contentField).kind == '"':
 		p.text(v.get(contentField).text, alone)
 		p.caveats(v, fields)
+	case len(v.items) == 1 && v.items[0].empty():
+		p.remark(console.Dim, "no %s", strings.ReplaceAll(v.names[0], "_", " "))
 	default:
 		p.details(v, tool.Field{Fields: fields}, "")
 	}
@@ -52,7 +59,7 @@ func (p *Printer) output(v value, fields tool.Fields, alone bool) {
 	p.text(v.get(stdoutField).text, alone)
 	if job := v.get("job_id"); job.present() {
 		p.line(console.Line(job.text))
-		p.remark(console.Dim, "running in the background; follow it with: fleetctl get job %s", job.text)
+		p.remark(console.Dim, "running in the background; follow it with: fleetctl get job %s -H '%s'", job.text, p.hosts)
 	}
 	if text := v.get(stderrField).text; text != "" {
 		_ = p.buffer.Flush()
@@ -136,7 +143,7 @@ func (p *Printer) beside(v value, fields tool.Fields, afterRows bool) {
 			}
 		case isNote(name):
 			remarks = append(remarks, p.cell(item, f))
-		case item.kind == '{' && !item.isSpread() || item.isRows():
+		case item.kind == '{' && !item.isSpread() && !strings.HasPrefix(name, "counts_") || item.isRows():
 			results = results.with(name, item)
 		case item.isTrue() || item.kind == '[' || slices.Contains([]string{"denied", "skipped", "incomplete"}, name):
 			remarks = append(remarks, label(f)+": "+p.cell(item, f))
