@@ -75,14 +75,8 @@ func (s *Server) resolve(uri string) (*resource, error) {
 			continue
 		}
 		args := v.args.fill(vars)
-		if query != "" {
-			// All that follows is the selector, whose & and + need no escaping.
-			escaped, isHost := strings.CutPrefix(query, "host=")
-			host, err := url.PathUnescape(escaped)
-			if !isHost || err != nil {
-				return nil, tool.Invalid("invalid_uri", "only ?host=SELECTOR may follow a resource's URI; write a ? in a name as %%3F")
-			}
-			args["host"] = host
+		if err := args.addQuery(query); err != nil {
+			return nil, err
 		}
 		if choices := s.choices(&v, "view"); choices != nil && !slices.Contains(choices, vars["{view}"]) {
 			return nil, tool.Invalid("invalid_view", "there is no view %.60q%s", vars["{view}"], tool.Suggest(vars["{view}"], choices))
@@ -94,6 +88,25 @@ func (s *Server) resolve(uri string) (*resource, error) {
 		return &resource{view: v, tool: t, args: encode(args)}, err
 	}
 	return nil, tool.Failed("resource_not_found", "there is no resource %.200q: see resources/list and resources/templates/list", uri)
+}
+
+// addQuery reads host=SELECTOR and run_as=ACCOUNT. All that is not run_as is
+// the selector, whose & and + need no escaping.
+func (a arguments) addQuery(query string) error {
+	terms := strings.Split(query, "&")
+	pairs := []string{query}
+	if i := slices.IndexFunc(terms, func(term string) bool { return strings.HasPrefix(term, "run_as=") }); i >= 0 {
+		pairs = []string{terms[i], strings.Join(slices.Concat(terms[:i], terms[i+1:]), "&")}
+	}
+	for _, pair := range slices.DeleteFunc(pairs, func(pair string) bool { return pair == "" }) {
+		name, escaped, _ := strings.Cut(pair, "=")
+		value, err := url.PathUnescape(escaped)
+		if name != "host" && name != "run_as" || a[name] != "" || err != nil {
+			return tool.Invalid("invalid_uri", "only ?host=SELECTOR and &run_as=ACCOUNT may follow a resource's URI; write a ? in a name as %%3F")
+		}
+		a[name] = value
+	}
+	return nil
 }
 
 func (a arguments) fill(vars map[string]string) arguments {

@@ -30,6 +30,8 @@ func TestURIBecomesArguments(t *testing.T) {
 		"file:///a%20b%3F+c":                    `{"path":"/a b?+c"}`,
 		"file:///a?host=role=web&env=prod,!w-1": `{"host":"role=web&env=prod,!w-1","path":"/a"}`,
 		"file:///a?host=web-%5B1-2%5D":          `{"host":"web-[1-2]","path":"/a"}`,
+		"file:///a?host=a&b&run_as=deploy":      `{"host":"a&b","path":"/a","run_as":"deploy"}`,
+		"file:///a?run_as=deploy":               `{"path":"/a","run_as":"deploy"}`,
 		`file:///a","host":"all`:                `{"path":"/a\",\"host\":\"all"}`,
 	} {
 		last(t, b, about("read", uri)).Want(t, "result.contents.0.uri", uri, "result.contents.0.text", "first", "result.contents.0.mimeType", "text/plain")
