@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -99,6 +100,24 @@ func (h *Host) Install(t testing.TB, program, name string) {
 	content, err := os.ReadFile(program)
 	check(t, err)
 	h.WriteFile(t, name, string(content), 0o755)
+}
+
+// MainPID returns the ID by which this machine knows the main process of one of the host's system services.
+func (h *Host) MainPID(t testing.TB, service string) int {
+	t.Helper()
+	inside, group := h.Run(t, `systemctl show -P MainPID "$1"`, service), h.Run(t, `systemctl show -P ControlGroup "$1"`, service)
+	members, err := os.ReadFile(h.boot.Load().cgroup + group + "/cgroup.procs")
+	check(t, err)
+	for member := range strings.FieldsSeq(string(members)) {
+		status, _ := os.ReadFile("/proc/" + member + "/status") // another member may have ended
+		if strings.Contains(string(status), "\nNSpid:\t"+member+"\t"+inside+"\n") {
+			pid, err := strconv.Atoi(member)
+			check(t, err)
+			return pid
+		}
+	}
+	t.Fatalf("%s does not run on %s", service, h.Name)
+	return 0
 }
 
 // root opens the host's file system such that no link leads to the machine's.
