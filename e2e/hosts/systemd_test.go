@@ -188,6 +188,12 @@ func testGetService(t *testing.T, f *testfleet.Fleet) {
 	wantSame(t, "transitions", h.Run(t, "journalctl -u broken -o cat _PID=1"), strings.Join(messagesOf(broken.Transitions), "\n"))
 	wantSame(t, "status", 200, *broken.ExecMainStatus)
 
+	h.Run(t, "systemd-run --unit=chatty sh -c 'seq 500; exec sleep infinity'")
+	h.Await(t, "journalctl -u chatty -o cat | grep -x 500")
+	chatty := get("chatty")
+	wantSame(t, "many log lines", h.Run(t, "seq 481 500"), strings.Join(messagesOf(chatty.Logs), "\n"))
+	wantSame(t, "transitions before them", h.Run(t, "journalctl -u chatty -o cat _PID=1"), strings.Join(messagesOf(chatty.Transitions), "\n"))
+
 	ssh := get("sshd")
 	wantSame(t, "an alias", "ssh.service [sshd.service]", fmt.Sprint(ssh.Unit, " ", ssh.Aliases))
 	if socket := get("dbus.socket"); socket.ActiveState != "active" || socket.RestartCount != nil {

@@ -34,25 +34,28 @@ func journalctl(ctx context.Context, args []string, each func(*record) bool) (li
 	for err == nil && each(&entries.record) {
 		err = entries.next()
 	}
-	// Output that ends, even in mid-entry, is explained by how journalctl exits.
-	ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-	if !ended {
-		_ = cmd.Process.Kill() // it may have exited already
-	}
-	exit := cmd.Wait()
-
-	said := strings.TrimSpace(stderr.String())
 	files := localStore()
 	limited = files.limited()
+	// Output that ends, even in mid-entry, is explained by how journalctl exits.
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		_ = cmd.Process.Kill()         // it may have exited already
+		go func() { _ = cmd.Wait() }() // unmapping its files is no reason to keep the caller waiting
+		if err != nil {
+			return limited, fmt.Errorf("reading the output of journalctl: %w", err)
+		}
+		return limited, nil
+	}
+	exit := cmd.Wait()
+	said := strings.TrimSpace(stderr.String())
 	noMatch := !found && said == "" && cmd.ProcessState.ExitCode() == 1 // how --grep says so
 	switch {
 	case ctx.Err() != nil:
 		return limited, ctx.Err()
 	case strings.Contains(said, "insufficient permissions"):
 		return limited, errNoAccess
-	case ended && exit != nil && !noMatch:
+	case exit != nil && !noMatch:
 		return limited, fmt.Errorf("journalctl: %s (%w)", said[strings.LastIndexByte(said, '\n')+1:], exit)
-	case err != nil && !errors.Is(err, io.EOF):
+	case !errors.Is(err, io.EOF):
 		return limited, fmt.Errorf("reading the output of journalctl: %w", err)
 	case !found && !limited && !files.exists():
 		return limited, errNoJournal

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -147,6 +148,10 @@ func (r *listLogsResult) readPage(ctx context.Context, s *selection, query *tool
 	}
 	if query.Desc {
 		flags = append(flags, "--reverse")
+		// journalctl would read on until the pipe is full. Without --reverse, --lines would choose other entries.
+		if s.grep.IsZero() && len(query.Where) == 0 && s.exclude == nil && s.call.Limits.Unlimited(tool.Units) {
+			flags = append(flags, fmt.Sprint("--lines=", query.Limit+1))
+		}
 	}
 
 	r.Logs = []Entry{}

@@ -1,7 +1,6 @@
 package systemd
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -78,15 +77,12 @@ func (u *units) getService(ctx context.Context, call *tool.Call, args unitArgs) 
 	}
 
 	// Starting journalctl takes longer than all the rest, so that goes on meanwhile.
-	var tails sync.WaitGroup
-	var logs, transitions []journal.Entry
-	var logsErr, transitionsErr error
-	defer tails.Wait()
-	tails.Go(func() {
-		logs, logsErr = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: logLines})
-	})
-	tails.Go(func() {
-		transitions, transitionsErr = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: transitionLines, ManagerOnly: true})
+	var reading sync.WaitGroup
+	var tail journal.Tail
+	var tailErr error
+	defer reading.Wait()
+	reading.Go(func() {
+		tail, tailErr = journal.ReadTail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: logLines, Transitions: transitionLines})
 	})
 
 	var (
@@ -113,11 +109,11 @@ func (u *units) getService(ctx context.Context, call *tool.Call, args unitArgs) 
 		return r, err
 	}
 
-	tails.Wait()
-	r.Logs, r.Transitions = logs, transitions
+	reading.Wait()
+	r.Logs, r.Transitions = tail.Lines, tail.Transitions
 	// A journal that cannot be read is worth a note, not the loss of the rest.
-	if err := cmp.Or(logsErr, transitionsErr); err != nil {
-		r.Note = "log lines are missing: " + err.Error()
+	if tailErr != nil {
+		r.Note = "log lines are missing: " + tailErr.Error()
 	}
 	return r, nil
 }

@@ -93,7 +93,8 @@ func manage(ctx context.Context, call *tool.Call, args manageArgs) (manageResult
 	if r.OK = r.Problem == ""; r.OK || err != nil {
 		return r, err
 	}
-	if r.Logs, err = journal.Tail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: logLines, Since: began}); err != nil {
+	tail, err := journal.ReadTail(ctx, call, journal.UnitLog{Scope: m.Scope, Unit: unit.ID, Lines: logLines, Since: began})
+	if r.Logs = tail.Lines; err != nil {
 		r.Notes = append(r.Notes, "log lines are missing: "+err.Error())
 	}
 	return r, nil
