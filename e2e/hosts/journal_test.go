@@ -111,16 +111,16 @@ func TestLogsAgreeWithJournalctl(t *testing.T) {
 			h.Await(t, `[ "$(journalctl -u talker | grep -c ' info ')" = "$1" ]`, lines)
 		}
 		for members, flags := range map[string]string{
-			`"since":"1h","unit":"talker"`:                        "-u talker -r",
-			`"boot":0,"unit":"talker","order":"asc"`:              "-u talker",
-			`"since":"1h","unit":"talker","limit":2`:              "-u talker -r -n 2",
-			`"since":"1h","unit":"talker","priority":"err"`:       "-u talker -r -p 3",
-			`"since":"1h","unit":"talker","grep":"/^info [12]$/"`: "-u talker -r -g '^info [12]$'",
-			`"since":"1h","grep":"/(INFO|Error) 3/i"`:             "-r -g '(info|error) 3'",
-			`"since":"1h","unit":"sshd"`:                          "-u ssh -r",
-			`"since":"1h","grep":"error 2 on"`:                    "-r -g 'error 2 on'",
-			`"since":"1h","grep":"never . logged"`:                "-u absent",
-			`"since_last_start":true,"unit":"talker"`:             "-u talker -r -n 7",
+			`"since":"1h","unit":"talker"`:                                    "-u talker -r",
+			`"boot":0,"unit":"talker","order":"asc"`:                          "-u talker",
+			`"since":"1h","unit":"talker","limit":2`:                          "-u talker -r -n 2",
+			`"since":"1h","unit":"talker","priority":"err"`:                   "-u talker -r -p 3",
+			`"since":"1h","unit":"talker","grep":"/^info [12]$/"`:             "-u talker -r -g '^info [12]$'",
+			`"since":"1h","grep":"/(INFO|Error) 3/i"`:                         "-r -g '(info|error) 3'",
+			`"since":"1h","unit":"sshd"`:                                      "-u ssh -r",
+			`"since":"1h","grep":"error 2 on"`:                                "-r -g 'error 2 on'",
+			`"since":"1h","grep":"never . logged"`:                            "-u absent",
+			`"since_last_start":true,"unit":"talker","where":"identifier=sh"`: "-u talker -t sh -r -n 6",
 		} {
 			got := testfleet.Run[logList](t, f.Admin, "list_logs", `{"host":"`+h.Name+`",`+members+`}`)
 			wantSame(t, h.Name+" "+members, journalctlEntries(t, h, flags), got.Logs)
@@ -204,6 +204,13 @@ func TestLogsOfAPlantedJournal(t *testing.T) {
 		}
 		wantSame(t, "filtered pages", 14, len(logPages(t, f, pastWindow+`,"where":"message~took 3","limit":3`)))
 		testfleet.Fail(t, f.Admin, "list_logs", `{`+pastWindow+`,"order":"asc","cursor":"`+list(pastWindow+`,"limit":1`).NextCursor+`"}`, "invalid_cursor")
+	})
+	t.Run("lines that a service logs before systemd notes its start", func(t *testing.T) {
+		h.Run(t, `systemd-run --unit=early sleep infinity
+			printf '%s\n' __REALTIME_TIMESTAMP=$(($(date +%s) - 600))000000 __MONOTONIC_TIMESTAMP=1 _BOOT_ID=$(printf %032d 2) MESSAGE=first \
+				_SYSTEMD_UNIT=early.service _SYSTEMD_INVOCATION_ID=$(systemctl show -P InvocationID early) '' |
+				/lib/systemd/systemd-journal-remote -o "/var/log/journal/$(cat /etc/machine-id)/early.journal" -`)
+		wantSame(t, "lines", 1, list(`"since_last_start":true,"unit":"early","grep":"first"`).Total)
 	})
 	t.Run("long and binary messages", func(t *testing.T) {
 		const window = `"start_utc":"2020-01-01T02:00:00Z","end_utc":"2020-01-01T03:00:00Z","order":"asc"`

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"fleetmcp/tools/systemd/manager"
@@ -71,11 +72,20 @@ func (t *target) lastStart(ctx context.Context) (time.Time, error) {
 		return time.Time{}, t.unreachable
 	}
 	var started manager.Timestamp
-	if err := t.manager.Read(ctx, t.ID, manager.Properties{"Unit.InactiveExitTimestamp": &started}); err != nil {
+	var invocation []byte
+	if err := t.manager.Read(ctx, t.ID, manager.Properties{"Unit.InactiveExitTimestamp": &started, "Unit.InvocationID": &invocation}); err != nil {
 		return time.Time{}, err
 	}
 	if started.IsSet() {
-		return time.UnixMicro(int64(started)).UTC(), nil
+		// systemd notes the time after it has started the process, which may have logged by then.
+		start := time.UnixMicro(int64(started)).UTC()
+		_, err := journalctl(ctx, []string{fmt.Sprintf("_SYSTEMD_INVOCATION_ID=%x", invocation)}, func(r *record) bool {
+			if first := r.time(); first.Before(start) {
+				start = first
+			}
+			return false
+		})
+		return start, err
 	}
 	if !t.Found {
 		return time.Time{}, tool.Failed("unit_not_found", "the %s manager has no unit %s: for one that is gone, use since", t.scope, t.ID)
