@@ -138,6 +138,7 @@ func (g *Gateway) apply(config *Config) {
 	}
 	inventory.Sort(next.view.Hosts)
 	g.now.Store(next)
+	limitMemory(len(ways))
 	g.links.Keep(ways)
 	if g.daemon != nil {
 		g.daemon.recheck(g.authority.gossipKeys(fleet.GossipStep))

@@ -191,6 +191,9 @@ func (c *Client) read() error {
 }
 
 func (c *Client) deliver(h header, p *pending) (err error) {
+	if p.offered && h.kind == kindPart && p.message == nil {
+		p.message = make([]byte, 0, p.room) // its size is known, and growing would leave as much garbage
+	}
 	if p.message, err = c.stream.readPayload(h, p.message, max(p.room, maxNotice)); err != nil || h.kind == kindPart {
 		return err
 	}

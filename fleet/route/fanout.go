@@ -25,7 +25,7 @@ const (
 	// queue for roomBytes, which all calls share, so a large fleet cannot flood us.
 	unaskedBytes = 32 << 20
 	minUnasked   = 16 << 10
-	roomBytes    = 96 << 20
+	roomBytes    = 48 << 20
 )
 
 // Run sends a call to every allowed host of its plan at once, and passes each
