@@ -6,6 +6,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +21,7 @@ import (
 
 func main() {
 	// The node runs this same program as its workers, and they as their jobs' supervisors.
+	runtime.GOMAXPROCS(1)
 	var err error
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == worker.Arg:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"fleetmcp/tools/tool"
@@ -21,9 +22,12 @@ type Server struct {
 	// Peer is the caller's greeting.
 	Peer Hello
 
-	stream *stream
-	mu     sync.Mutex // guards calls
-	calls  map[uint32]*served
+	stream  *stream
+	idle    chan func()
+	waiting atomic.Bool // a goroutine is, on idle
+
+	mu    sync.Mutex // guards calls
+	calls map[uint32]*served
 }
 
 type served struct {
@@ -35,7 +39,7 @@ type served struct {
 func Accept(ctx context.Context, conn io.ReadWriteCloser, hello Hello) (*Server, error) {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	s := &Server{stream: newStream(conn), calls: map[uint32]*served{}}
+	s := &Server{stream: newStream(conn), idle: make(chan func()), calls: map[uint32]*served{}}
 	var err error
 	s.Peer, err = s.stream.greet(ctx, hello)
 	return s, err
@@ -76,7 +80,12 @@ func (s *Server) Serve(ctx context.Context, handle Handler) error {
 			if call == nil {
 				return errProtocol
 			}
-			running.Go(func() { s.answer(callCtx, h.id, call, message, handle) })
+			work := func() { s.answer(callCtx, h.id, call, message, handle) }
+			select {
+			case s.idle <- work:
+			default:
+				running.Go(func() { s.work(ctx, work) })
+			}
 		case h.kind == kindCancel, h.kind == kindPull:
 			s.steer(h)
 		case h.kind == kindPing:
@@ -84,6 +93,19 @@ func (s *Server) Serve(ctx context.Context, handle Handler) error {
 			s.stream.signal(kindPong, 0)
 		default:
 			return errProtocol
+		}
+	}
+}
+
+// work does one piece of work. One such goroutine then stays for more, since
+// growing a new stack costs as much as a small call does.
+func (s *Server) work(ctx context.Context, work func()) {
+	for work(); s.waiting.CompareAndSwap(false, true); work() {
+		select {
+		case work = <-s.idle:
+			s.waiting.Store(false)
+		case <-ctx.Done():
+			return
 		}
 	}
 }

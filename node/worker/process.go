@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sys/unix"
 
 	"fleetmcp/fleet/link"
 	"fleetmcp/tools/machine/account"
@@ -96,18 +95,17 @@ func (w *process) start(options Options) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	ours, theirs, err := newPipes()
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "worker"), os.NewFile(uintptr(fds[1]), "node")
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{os.Args[0], Arg, w.account}, Dir: "/",
 		Env: []string{
 			"PATH=" + searchPath, "HOME=" + user.Home, "USER=" + w.account, "LOGNAME=" + w.account,
-			fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", user.UID), setupVariable + "=" + string(encoded),
+			fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", user.UID), "GOMAXPROCS=1", setupVariable + "=" + string(encoded),
 		},
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
+		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs.in, theirs.out},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // away from any terminal of the node's
 	}
 	err = cmd.Start()

@@ -2,7 +2,7 @@
 
 // Package worker runs tools in kept processes, one for each account, so that
 // the kernel is the last guard of every call. A [Pool] is the node's side, and
-// [Main] the life of one such process; they speak the link protocol over a socket.
+// [Main] the life of one such process; they speak the link protocol over pipes.
 package worker
 
 import (
@@ -28,10 +28,7 @@ import (
 // Arg is the hidden first argument on which the program must call [Main].
 const Arg = "worker"
 
-const (
-	setupVariable = "FLEET_WORKER"
-	socketFD      = 3
-)
+const setupVariable = "FLEET_WORKER"
 
 // Job is a call that the node has allowed.
 type Job struct {
@@ -69,7 +66,6 @@ func Main(tools tool.Catalogue) error {
 	if err := json.Unmarshal([]byte(os.Getenv(setupVariable)), &w.setup); err != nil {
 		return fmt.Errorf("%s is for the agent's own use", Arg)
 	}
-	unix.CloseOnExec(socketFD)
 	if err := errors.Join(os.Unsetenv(setupVariable), w.Become.assume()); err != nil {
 		return fmt.Errorf("cannot become %s: %w", w.Account, err)
 	}
@@ -78,7 +74,7 @@ func Main(tools tool.Catalogue) error {
 		return err
 	}
 	ctx := context.Background()
-	node, err := link.Accept(ctx, os.NewFile(socketFD, "node"), link.Hello{})
+	node, err := link.Accept(ctx, inheritedPipes(), link.Hello{})
 	if err != nil {
 		return err
 	}

@@ -25,8 +25,9 @@ const (
 	DefaultFiles    = 16
 )
 
-// headDelay is how long the head may lag behind lines that record no change.
-const headDelay = 200 * time.Millisecond
+// The head lags behind lines that record no change by headDelay. Moving it
+// costs a flush of the disk, so a busy log does that only once in headInterval.
+const headDelay, headInterval = 200 * time.Millisecond, 10 * time.Second
 
 // Options say where a log is and how much of it is kept: the [audit] table of a daemon's settings.
 type Options struct {
@@ -39,6 +40,7 @@ type Options struct {
 type Log struct {
 	options   Options
 	strangers *rate.Limiter
+	flushes   *rate.Limiter
 
 	mu         sync.Mutex
 	chain      *chain // nil until it could be opened
@@ -57,7 +59,7 @@ func New(options Options) *Log {
 	if options.Files <= 0 {
 		options.Files = DefaultFiles
 	}
-	return &Log{options: options, strangers: rate.NewLimiter(2, 200)}
+	return &Log{options: options, strangers: rate.NewLimiter(2, 200), flushes: rate.NewLimiter(rate.Every(headInterval), 5)}
 }
 
 // Open opens the files now, for a daemon that would rather not start without them.
@@ -96,7 +98,7 @@ func (l *Log) Record(e *Entry) {
 	}
 	if err == nil && !l.lagging {
 		l.lagging = true
-		time.AfterFunc(headDelay, l.catchUp)
+		time.AfterFunc(max(headDelay, l.flushes.Reserve().Delay()), l.catchUp)
 	}
 }
 
