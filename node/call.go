@@ -85,8 +85,8 @@ func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(to
 }
 
 func (g *gatewayLink) decode(request []byte, entry *audit.Entry) (*link.Order, error) {
-	order := new(link.Order)
-	if err := json.Unmarshal(request, order); err != nil || !route.ValidID(order.ID) || sshauth.ValidName(order.Caller) != nil {
+	order, err := link.DecodeOrder(request)
+	if err != nil || !route.ValidID(order.ID) || sshauth.ValidName(order.Caller) != nil {
 		return nil, tool.Invalid("invalid_request", "this is not an order with an id and a caller")
 	}
 	entry.CallID, entry.User = order.ID, order.Caller

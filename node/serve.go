@@ -19,6 +19,7 @@ import (
 	"fleetmcp/fleet/admin"
 	"fleetmcp/fleet/link"
 	"fleetmcp/fleet/state"
+	"fleetmcp/node/hush"
 	"fleetmcp/sshauth"
 	"fleetmcp/sshauth/server"
 )
@@ -101,7 +102,7 @@ func (n *Node) Serve(stopping context.Context, ready func()) error {
 			return err
 		}
 		port = listener.Addr().(*net.TCPAddr).AddrPort().Port()
-		tasks.Go(func() error { return n.server.Serve(ctx, listener) })
+		tasks.Go(func() error { return n.server.Serve(ctx, hush.Listener{Listener: listener}) })
 	}
 	if n.member != nil {
 		n.member.configured = settings.Gateways

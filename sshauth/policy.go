@@ -11,9 +11,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"sync"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"fleetmcp/inventory/tomlfile"
 	"fleetmcp/tools/tool"
@@ -54,11 +55,11 @@ type User struct {
 	keyLines []string // of Keys and KeysFile
 }
 
-var namePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL\pN_][\pL\pN_.@+-]{0,63}$`) })
-
 // ValidName reports why name cannot be a user's or a grant's.
 func ValidName(name string) error {
-	if !namePattern().MatchString(name) {
+	foreign := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) && r != '_' }
+	if name == "" || utf8.RuneCountInString(name) > 64 || strings.IndexFunc(name, foreign) == 0 ||
+		strings.ContainsFunc(name, func(r rune) bool { return foreign(r) && !strings.ContainsRune(".@+-", r) }) {
 		return fmt.Errorf("%q is not a name: use up to 64 letters, digits and _ . @ + -", name)
 	}
 	return nil

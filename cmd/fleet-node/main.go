@@ -20,8 +20,10 @@ import (
 )
 
 func main() {
-	// The node runs this same program as its workers, and they as their jobs' supervisors.
+	// The agent only passes calls on, which a second thread makes slower. A worker takes more as it needs them.
 	runtime.GOMAXPROCS(1)
+
+	// The node runs this same program as its workers, and they as their jobs' supervisors.
 	var err error
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == worker.Arg:

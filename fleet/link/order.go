@@ -3,34 +3,51 @@ package link
 import (
 	"sync"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
+	"fleetmcp/fleet/link/wire"
 	"fleetmcp/sshauth"
 	"fleetmcp/tools/tool"
 )
 
 // Order is the request that a gateway sends to a node. Hosts with the same
-// grants share one, so it is encoded once.
+// grants share one, so it is encoded once. A change to its fields needs a new [Version].
 type Order struct {
-	ID     string         `json:"id"`
-	Caller string         `json:"caller"`
-	Tool   string         `json:"tool"`
-	Args   jsontext.Value `json:"args,omitzero"`
+	ID, Caller, Tool string
+	// Args is JSON.
+	Args []byte
 	// Permits are the caller's grants that may allow the call.
-	Permits []sshauth.Permit `json:"permits"`
+	Permits []sshauth.Permit
 	// Approved is the consent that the gateway has obtained.
-	Approved sshauth.Approval `json:"approved,omitzero"`
+	Approved sshauth.Approval
 
-	// Input is Args decoded, on the sending side.
-	Input *tool.Input `json:"-"`
+	// Input is Args decoded. It is not sent.
+	Input *tool.Input
 
 	once    sync.Once
 	encoded []byte
 }
 
+func (o *Order) fields(c *wire.Coder) {
+	c.String(&o.ID)
+	c.String(&o.Caller)
+	c.String(&o.Tool)
+	c.String((*string)(&o.Approved))
+	wire.List(c, &o.Permits, func(c *wire.Coder, p *sshauth.Permit) {
+		c.String(&p.Grant)
+		c.String(&p.Account)
+		c.Limit(&p.Limit)
+		c.Bool(&p.Reveal)
+	})
+	c.Bytes(&o.Args)
+}
+
 // Encoded returns the order as it is sent. It must not change afterwards.
 func (o *Order) Encoded() []byte {
-	o.once.Do(func() { o.encoded, _ = json.Marshal(o, lenientText) }) // Args has been decoded, so it is valid
+	o.once.Do(func() { o.encoded = wire.Pack(o.fields) })
 	return o.encoded
+}
+
+// DecodeOrder is the inverse of Encoded.
+func DecodeOrder(request []byte) (*Order, error) {
+	o := new(Order)
+	return o, wire.Unpack(request, o.fields)
 }

@@ -4,14 +4,21 @@ package worker
 
 import (
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"fleetmcp/node/hush"
 )
 
 // pipes are one end of the way between a node and a worker. A socket would
 // wake its writer each time that the other end reads, which doubles the wake-ups of a call.
-type pipes struct{ in, out *os.File }
+type pipes struct {
+	in, out *os.File
+	io.Reader
+	io.Writer
+}
 
 func newPipes() (ours, theirs pipes, err error) {
 	var up, down [2]int
@@ -34,9 +41,9 @@ func inheritedPipes() pipes {
 }
 
 func pipesOf(in, out int) pipes {
-	return pipes{os.NewFile(uintptr(in), "pipe"), os.NewFile(uintptr(out), "pipe")}
+	p := pipes{in: os.NewFile(uintptr(in), "pipe"), out: os.NewFile(uintptr(out), "pipe")}
+	p.Reader, p.Writer = hush.Over(p.in), hush.Over(p.out)
+	return p
 }
 
-func (p pipes) Read(b []byte) (int, error)  { return p.in.Read(b) }
-func (p pipes) Write(b []byte) (int, error) { return p.out.Write(b) }
-func (p pipes) Close() error                { return errors.Join(p.in.Close(), p.out.Close()) }
+func (p pipes) Close() error { return errors.Join(p.in.Close(), p.out.Close()) }

@@ -9,9 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"fleetmcp/fleet/link"
+	"fleetmcp/fleet/link/wire"
 	"fleetmcp/tools/command"
 	"fleetmcp/tools/tool"
 )
@@ -63,10 +62,7 @@ func (p *Pool) Protected() []string {
 
 // Run has the account's worker do a job. Its error is always a *tool.Error.
 func (p *Pool) Run(ctx context.Context, account string, in *tool.Input, job *Job, events func(tool.Event)) (tool.Output, error) {
-	request, err := json.Marshal(job)
-	if err != nil {
-		return tool.Output{}, tool.AsError(err)
-	}
+	request := wire.Pack(job.fields)
 	ctx, cancel := context.WithTimeout(ctx, in.Timeout+overtime)
 	defer cancel()
 	out, err := p.call(ctx, account, request, events)

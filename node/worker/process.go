@@ -103,7 +103,7 @@ func (w *process) start(options Options) (*exec.Cmd, error) {
 		Path: "/proc/self/exe", Args: []string{os.Args[0], Arg, w.account}, Dir: "/",
 		Env: []string{
 			"PATH=" + searchPath, "HOME=" + user.Home, "USER=" + w.account, "LOGNAME=" + w.account,
-			fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", user.UID), "GOMAXPROCS=1", setupVariable + "=" + string(encoded),
+			fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d", user.UID), setupVariable + "=" + string(encoded),
 		},
 		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs.in, theirs.out},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // away from any terminal of the node's

@@ -17,10 +17,11 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 
 	"fleetmcp/fleet/link"
+	"fleetmcp/fleet/link/wire"
+	"fleetmcp/node/hush"
 	"fleetmcp/tools/redact"
 	"fleetmcp/tools/tool"
 )
@@ -32,17 +33,29 @@ const setupVariable = "FLEET_WORKER"
 
 // Job is a call that the node has allowed.
 type Job struct {
-	ID     string         `json:"id"`
-	Caller string         `json:"caller"`
-	Tool   string         `json:"tool"`
-	Args   jsontext.Value `json:"args,omitzero"`
+	ID, Caller, Tool string
+	Args             []byte
 	// Limits are those of every grant that the call runs under.
-	Limits       []tool.Limit `json:"limits"`
-	RedactionKey []byte       `json:"key"`
-	Reveal       bool         `json:"reveal,omitzero"`
-	ConnectedAt  time.Time    `json:"connected_at"`
+	Limits       []tool.Limit
+	RedactionKey []byte
+	Reveal       bool
+	ConnectedAt  time.Time
 	// Undoes says that a daemon is there to undo a change later.
-	Undoes bool `json:"undoes,omitzero"`
+	Undoes bool
+}
+
+func (j *Job) fields(c *wire.Coder) {
+	c.String(&j.ID)
+	c.String(&j.Caller)
+	c.String(&j.Tool)
+	wire.List(c, &j.Limits, (*wire.Coder).Limit)
+	c.Bytes(&j.RedactionKey)
+	c.Bool(&j.Reveal)
+	c.Bool(&j.Undoes)
+	micros := j.ConnectedAt.UnixMicro()
+	c.Int(&micros)
+	j.ConnectedAt = time.UnixMicro(micros)
+	c.Bytes(&j.Args)
 }
 
 // setup is what holds for the whole life of a worker.
@@ -66,6 +79,7 @@ func Main(tools tool.Catalogue) error {
 	if err := json.Unmarshal([]byte(os.Getenv(setupVariable)), &w.setup); err != nil {
 		return fmt.Errorf("%s is for the agent's own use", Arg)
 	}
+	hush.SlowMonitor()
 	if err := errors.Join(os.Unsetenv(setupVariable), w.Become.assume()); err != nil {
 		return fmt.Errorf("cannot become %s: %w", w.Account, err)
 	}
@@ -106,6 +120,7 @@ func (id *identity) assume() error {
 type worker struct {
 	setup
 	tools tool.Catalogue
+	cores cores
 	last  atomic.Pointer[keyedRedactor]
 }
 
@@ -116,7 +131,7 @@ type keyedRedactor struct {
 
 func (w *worker) run(ctx context.Context, request []byte, events func(tool.Event)) (tool.Output, error) {
 	var job Job
-	if err := json.Unmarshal(request, &job); err != nil {
+	if err := wire.Unpack(request, job.fields); err != nil {
 		return tool.Output{}, err
 	}
 	t, err := w.tools.Find(job.Tool)
@@ -139,13 +154,15 @@ func (w *worker) run(ctx context.Context, request []byte, events func(tool.Event
 	if !job.Reveal {
 		call.Redactor = w.redactor(job.RedactionKey)
 	}
+	w.cores.begin(t)
+	defer w.cores.end(t)
 	return in.Run(ctx, call)
 }
 
 func (w *worker) redactor(key []byte) *redact.Redactor {
 	last := w.last.Load()
 	if last == nil || !bytes.Equal(last.key, key) {
-		last = &keyedRedactor{key, redact.New(key)}
+		last = &keyedRedactor{bytes.Clone(key), redact.New(bytes.Clone(key))}
 		w.last.Store(last)
 	}
 	return last.Redactor

@@ -11,6 +11,7 @@ var readFile = tool.Define(tool.Spec[readArgs, readResult]{
 	Title: "Read a file",
 	Doc: "Reads a text file: whole, by lines, from its end, or by bytes. A binary file gives its facts only. " +
 		"To find text in a large file, use search_files.",
+	Brief:    true,
 	Effect:   tool.Read,
 	Commands: []string{"get file PATH"},
 	Limit:    tool.Paths,

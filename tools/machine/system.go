@@ -13,6 +13,7 @@ var getSystem = tool.Define(tool.Spec[systemArgs, System]{
 	Name:     "get_system",
 	Title:    "Describe the system",
 	Doc:      "Gives a host's OS, kernel, clock, uptime, CPUs, load, memory, pressure and whether it needs a reboot. To learn what is wrong, use diagnose_host.",
+	Brief:    true,
 	Effect:   tool.Read,
 	Commands: []string{"get system [SECTIONS]"},
 	Run: func(_ context.Context, _ *tool.Call, args systemArgs) (System, error) {

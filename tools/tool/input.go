@@ -2,6 +2,7 @@ package tool
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -54,14 +55,8 @@ func (t *Tool) Decode(raw []byte) (*Input, error) {
 	}
 	in := &Input{Tool: t, Raw: raw}
 	if !t.Fleet {
-		for name, into := range map[string]*string{argHost: &in.Host, argRunAs: &in.RunAs} {
-			f := Field{Name: name, Type: String}
-			if value := members[name]; value != nil {
-				if err := f.decode(value, reflect.ValueOf(into).Elem()); err != nil {
-					return nil, err
-				}
-			}
-			delete(members, name)
+		if err := cmp.Or(takeString(members, argHost, &in.Host), takeString(members, argRunAs, &in.RunAs)); err != nil {
+			return nil, err
 		}
 		// An empty selector is never "the default host": it is usually an unset variable.
 		if in.Host == "" && hasEmptyHost(raw) {
@@ -112,6 +107,24 @@ func (t *Tool) Decode(raw []byte) (*Input, error) {
 	}
 	t.inspect(in)
 	return in, nil
+}
+
+// takeString moves one of the arguments that every host tool has out of members.
+func takeString(members map[string]jsontext.Value, name string, into *string) error {
+	value, plain := members[name], false
+	delete(members, name)
+	if *into, plain = plainString(value); plain || value == nil {
+		return nil
+	}
+	return (&Field{Name: name, Type: String}).decode(value, reflect.ValueOf(into).Elem())
+}
+
+// plainString returns a string of valid JSON that has no escapes, as most have.
+func plainString(value jsontext.Value) (string, bool) {
+	if len(value) < 2 || value[0] != '"' || bytes.IndexByte(value, '\\') >= 0 {
+		return "", false
+	}
+	return string(value[1 : len(value)-1]), true
 }
 
 func hasEmptyHost(raw []byte) bool {

@@ -126,6 +126,9 @@ func redactJSON(r *redact.Redactor, value jsontext.Value) jsontext.Value {
 }
 
 func redactMember(r *redact.Redactor, name string, value jsontext.Value) jsontext.Value {
+	if text, plain := plainString(value); plain {
+		return quote(r.Named(name, text))
+	}
 	var (
 		text    string
 		words   []string

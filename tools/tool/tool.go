@@ -93,6 +93,8 @@ type Spec[A, R any] struct {
 	// and on any number of hosts, so it must touch only its caller's own work.
 	// After an error whose code ends in _not_found, the next account is tried.
 	Follows []string
+	// Brief says that a usual call is a few system calls, which one thread does fastest.
+	Brief bool
 	// NewConnection makes the gateway prove that the host can still be reached.
 	NewConnection bool
 	// Run does the work. It must check what it really uses against call.Limits
@@ -109,6 +111,7 @@ type Tool struct {
 	Fleet         bool
 	Follows       []string
 	NewConnection bool
+	Brief         bool
 
 	// Reflection waits for first use, which keeps an idle agent small.
 	describe func() *Description
@@ -121,7 +124,7 @@ type Tool struct {
 func Define[A, R any](s Spec[A, R]) *Tool {
 	t := &Tool{
 		Name: s.Name, Effect: s.Effect, Limit: s.Limit, CheckLimit: s.CheckLimit, Fleet: s.Fleet,
-		Follows: s.Follows, NewConnection: s.NewConnection, args: reflect.TypeFor[A](),
+		Follows: s.Follows, NewConnection: s.NewConnection, Brief: s.Brief, args: reflect.TypeFor[A](),
 	}
 	t.describe = sync.OnceValue(func() *Description {
 		return &Description{
