@@ -235,6 +235,13 @@ func TestPolicyEditAndCheck(t *testing.T) {
 			t.Errorf("exit code %d, and the policy is:\n%s", out.Code, policyText(t, d))
 		}
 
+		// On a terminal, a draft that does not load can be edited again.
+		again := edit(`if grep -q ^oops "$1"; then sed -i 's/^oops/# mended/' "$1"; else echo oops >>"$1"; fi`)
+		onTerminal := exec.CommandContext(t.Context(), "script", "--quiet", "--return", "--command", again.String(), os.DevNull)
+		onTerminal.Env, onTerminal.Stdin = again.Env, strings.NewReader("y\n")
+		wantMatch(t, harness.Succeeds(t, onTerminal), `Edit it again\?`)
+		wantMatch(t, policyText(t, d), "# mended")
+
 		harness.Edit(t, d, "policy.toml", func(text string) string { return "broken\n" + text })
 		harness.Succeeds(t, edit(`sed -i 1d "$1"`))
 		audited(t, d, audit.PolicyChange, "policy edit", "replaced a policy that did not load")

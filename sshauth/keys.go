@@ -100,7 +100,9 @@ func SameKey(a, b ssh.PublicKey) bool { return string(a.Marshal()) == string(b.M
 
 // eachKeyLine calls use for the lines of a key file that are not blank or comments.
 func eachKeyLine(path string, data []byte, use func(line string) error) error {
-	for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
+	// A lone CR ends a line too, or one comment would swallow a whole list of revoked keys.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
+	for i, line := range strings.Split(text, "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}

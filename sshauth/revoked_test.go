@@ -49,7 +49,7 @@ func TestRevocationAgreesWithOpenSSH(t *testing.T) {
 	}
 
 	before := must(k.policy(text))
-	k.write("krl", "# stolen\r\n"+k.line("user")+"\r\n")
+	k.write("krl", "# stolen\r"+k.line("user")+"\r\n")
 	p := must(k.policy(text))
 	_, err := p.Identify(local(), k.key("user-cert"))
 	if wantError(t, err, "revoked"); SameTrust(before, p) {

@@ -127,8 +127,7 @@ func verifyChain(base string, witnessed []link) (Report, error) {
 	if newest := slices.MaxFunc(witnessed, bySeq); newest.seq > 0 && newest.seq < h.before.seq {
 		v.fault("the stored head vouches for entry %d, and the log is kept from entry %d only: it proves nothing", newest.seq, v.First)
 	}
-	v.marks = append(witnessed, h.last)
-	slices.SortFunc(v.marks, bySeq)
+	v.marks = slices.SortedFunc(slices.Values(append(witnessed, h.last)), bySeq)
 	v.checkMarks()
 	for _, f := range files {
 		if err := v.file(f); err != nil {

@@ -236,6 +236,7 @@ func TestResultsAndErrorsAreRedacted(t *testing.T) {
 	if got := string(out.JSON); strings.Contains(got, secret) || !strings.Contains(got, `bad \\xff byte`) || !strings.Contains(got, "as-it-is") {
 		t.Errorf("got %s", got)
 	}
+	//nolint:unparam // a body has this form
 	for code, body := range map[string]func(context.Context) (secretive, error){
 		"not_found": func(context.Context) (secretive, error) {
 			return secretive{}, fmt.Errorf("%w: %s", os.ErrNotExist, line)

@@ -82,11 +82,12 @@ func parseCondition(term string, fields Fields) (Condition, error) {
 	}
 	alternatives, _ := splitUnquoted(term[at+len(operators[op]):], '|')
 	for i, text := range alternatives {
-		if len(text) >= 2 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1] {
+		switch {
+		case len(text) >= 2 && strings.ContainsAny(text[:1], `"'`) && text[0] == text[len(text)-1]:
 			text = text[1 : len(text)-1]
-		} else if strings.ContainsAny(text[:min(1, len(text))], "=<>~") {
+		case strings.ContainsAny(text[:min(1, len(text))], "=<>~"):
 			return c, fmt.Errorf("the value starts with %q: check the operator, or quote the value", text[:1])
-		} else if hidesComparison(text, i > 0, fields) {
+		case hidesComparison(text, i > 0, fields):
 			return c, errors.New(`join comparisons with a comma and alternatives with "|" (a=1|2,b=3), or quote the value`)
 		}
 		text, err := c.spell(text)
