@@ -18,6 +18,7 @@ import (
 )
 
 func TestDockerChanges(t *testing.T) {
+	t.Parallel()
 	f := startDockerFleet(t, 1, testfleet.Grants{
 		"db":       "tools = ['manage_container', 'prune_docker']\nrun_as = ['deploy']\ncontainers = ['db']\nprune = ['containers']",
 		"unlisted": "tools = ['@all']\nrun_as = ['deploy']",
@@ -127,7 +128,7 @@ func (f dockerFleet) testExecEnds(t *testing.T) {
 	const stubborn, running = `trap '' TERM; echo a; setsid sleep 611 & sleep 611`, `pgrep -f 'slee[p] 611'`
 	// Root can signal the processes itself, and deploy cannot.
 	for _, account := range []string{"deploy", "root"} {
-		args := fmt.Sprintf(`{"run_as":%q,`+dockerShell+`}`, account, stubborn, `,"timeout":2`)
+		args := fmt.Sprintf(`{"run_as":%q,`+dockerShell+`}`, account, stubborn, `,"timeout":3`)
 		answer, err := f.Admin.Call(t.Context(), "exec_container", jsontext.Value(args))
 		var got docker.ExecResult
 		if err != nil || answer.Decode(&got) != nil || !answer.IsError || !got.TimedOut || got.StillRunning || got.Stdout != "a\n" {

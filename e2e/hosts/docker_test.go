@@ -74,6 +74,7 @@ func dockerName(o docker.Object) string { return o.Name }
 const dockerSecret = "hunter2hunter2"
 
 func TestDockerReads(t *testing.T) {
+	t.Parallel()
 	f := startDockerFleet(t, 2, testfleet.Grants{
 		"web":      "tools = ['@read']\nrun_as = ['deploy']\ncontainers = ['web*']",
 		"unlisted": "tools = ['@read']\nrun_as = ['root']",
@@ -215,7 +216,7 @@ func dockerDecode(t *testing.T, text string) map[string]any {
 }
 
 func (f dockerFleet) testLogs(t *testing.T) {
-	const talk = `seq 3000 | sed 's/^/line /'; sleep 0.2; echo failed >&2; sleep 0.2; head -c 40000 /dev/zero | tr '\0' x; echo; echo é last`
+	const talk = `echo failed >&2; sleep 0.2; seq 3000 | sed 's/^/line /'; head -c 40000 /dev/zero | tr '\0' x; echo; echo é last`
 	f.h.Run(t, `box plain "$1"; box terminal -t "$1"; box local --log-driver local "$1"; box journald --log-driver journald "$1"
 		box unended "printf ready"; docker wait unended; docker start -a unended
 		box silent --log-driver none true
@@ -226,7 +227,7 @@ func (f dockerFleet) testLogs(t *testing.T) {
 	}
 	f.h.Await(t, `docker logs journald | grep last`)
 	for _, name := range []string{"plain", "terminal"} {
-		at := f.h.Run(t, `docker logs -t $1 2>&1 | grep failed | cut -d' ' -f1`, name)
+		at := f.h.Run(t, `docker logs -t $1 2>&1 | grep 'line 2990' | cut -d' ' -f1`, name)
 		for members, script := range map[string]string{
 			``:                                 `docker logs $1 2>&1 | tail -100`,
 			`,"lines":2`:                       `docker logs $1 2>&1 | tail -2`,
@@ -246,7 +247,7 @@ func (f dockerFleet) testLogs(t *testing.T) {
 	}
 	// With these the docker command runs lines together.
 	for _, driver := range []string{"local", "journald"} {
-		wantSame(t, driver, *logs("plain", `,"lines":5`).Content, *logs(driver, `,"lines":5`).Content)
+		wantSame(t, driver, *logs("plain", `,"lines":5,"stream":"stdout"`).Content, *logs(driver, `,"lines":5,"stream":"stdout"`).Content)
 	}
 	wantSame(t, "two runs", "ready\nready\n", *logs("unended", ``).Content)
 	wantSame(t, "cut", []bool{true, false}, []bool{logs("plain", ``).Truncated, logs("plain", `,"lines":10000`).Truncated})

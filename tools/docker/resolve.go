@@ -3,9 +3,12 @@ package docker
 import (
 	"context"
 	"fmt"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
+	"fleetmcp/tools/docker/engine"
 	"fleetmcp/tools/tool"
 )
 
@@ -53,6 +56,11 @@ func (s session) container(ctx context.Context, name containerName) (*Object, er
 
 // resolve returns the one object that a name or an id means. A name wins over an id.
 func (s session) resolve(ctx context.Context, kind, name string) (*Object, error) {
+	if kind == kindContainers {
+		if o := s.allowedByName(ctx, name); o != nil {
+			return o, nil
+		}
+	}
 	objects, err := s.objects(ctx, kind, true)
 	if err != nil {
 		return nil, err
@@ -97,6 +105,22 @@ func (s session) resolve(ctx context.Context, kind, name string) (*Object, error
 		return nil, tool.Denied(tool.CodeOutsideLimit, "none of the containers that the grant lists uses the %s %q: it needs containers = [\"*\"]", noun, name)
 	}
 	return nil, tool.Failed(noun+"_not_found", "there is no %s %q%s", noun, name, tool.Suggest(name, known))
+}
+
+// allowedByName spares the usual call the list of all containers. Whatever it
+// does not find, the whole list explains.
+func (s session) allowedByName(ctx context.Context, name string) *Object {
+	var found []engine.Container
+	query := url.Values{"all": {"true"}, "filters": engine.Filter("name", "^/?"+regexp.QuoteMeta(name)+"$")}
+	if !s.call.Limits.Allows(tool.Containers, name) || s.Get(ctx, "/containers/json", query, &found) != nil {
+		return nil
+	}
+	for i := range found {
+		if found[i].Name() == name {
+			return new(containerObject(&found[i]))
+		}
+	}
+	return nil
 }
 
 // mustRun refuses what only a running container can do.
