@@ -4,6 +4,7 @@ package hosts
 
 import (
 	"fmt"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -66,6 +67,35 @@ func TestCrontabsAgreeWithCrontab(t *testing.T) {
 			"/etc/cron.d/backup.sh": "rootcron ignores a file with this name",
 		}, sources)
 		wantSame(t, "unread", []string{"open /etc/cron.d/private: permission denied"}, list(`"system":true`).Unread)
+	})
+	t.Run("a job has a problem exactly if cron does not run it", func(t *testing.T) {
+		h := f.Hosts[1]
+		files := map[string]string{
+			"plain": "JOB\n", "last-comment": "JOB\n# end", "setting": "A=''\nJOB\n",
+			"crlf": "JOB\r\n", "blank-crlf": "\r\nJOB\n", "bom": "\ufeff# start\nJOB\n", "no-newline": "JOB\n* * * * * root true",
+			"bad-minute": "JOB\n61 * * * * root true\n", "no-command": "JOB\n* * * * * root\n", "no-account": "JOB\n* * * * * absent true\n",
+			"no-value": "A=\nJOB\n", "odd+name": "JOB\n", "writable": "JOB\n", "not-roots": "JOB\n",
+		}
+		if !strings.HasPrefix(h.ReadFile(t, "/etc/debian_version"), "12") {
+			delete(files, "no-value") // later versions take it
+		}
+		for name, text := range files {
+			h.WriteFile(t, "/etc/cron.d/"+name, strings.Replace(text, "JOB", "@reboot root touch /run/ran/"+name, 1), 0o644)
+		}
+		h.Run(t, `chmod g+w /etc/cron.d/writable; chown deploy /etc/cron.d/not-roots
+			mkdir /run/ran; rm /run/crond.reboot; systemctl restart cron`)
+		var sound []string
+		for _, j := range list(`"host":"host-2","system":true,"where":"command~/run/ran/","sort":"source"`).Jobs {
+			delete(files, path.Base(j.Source))
+			if j.Problem == "" {
+				sound = append(sound, path.Base(j.Source))
+			}
+		}
+		wantSame(t, "not listed", map[string]string{}, files)
+		wantSame(t, "without a problem", []string{"last-comment", "plain", "setting"}, sound)
+		// cron starts them all at once. One with a carriage return runs, but as another command.
+		ran := h.Await(t, `cd /run/ran; ls last-comment plain setting crlf? >&2; ls -b`)
+		wantSame(t, "run by cron", `crlf\r last-comment plain setting`, strings.Join(strings.Fields(ran), " "))
 	})
 	t.Run("of two racing writers one wins", func(t *testing.T) {
 		for round := range 10 {

@@ -296,8 +296,10 @@ func TestLoginsAreThoseThatHappened(t *testing.T) {
 			}](t, f.Admin, "list_logins", `{"run_as":"root","user":"deploy","kind":"`+kind+`"}`)
 			wantSame(t, kind+" in "+got.Source, []any{count, source == "files"}, []any{len(got.Logins), got.Source[0] == '/'})
 			for _, l := range got.Logins {
+				// Not every sshd tells logind the terminal.
+				hasTTY := kind == "current" && (source == "files" || l.TTY != "")
 				if l.User != "deploy" || l.From != "127.0.0.1" || time.Since(l.Login).Abs() > 5*time.Minute ||
-					kind == "current" && l.TTY != h.Run(t, "ps -o tty= -C sleep | tr -d ' '") {
+					hasTTY && l.TTY != h.Run(t, "ps -o tty= -C sleep | tr -d ' '") {
 					t.Errorf("%s in %s: %+v", kind, got.Source, l)
 				}
 			}

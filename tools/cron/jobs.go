@@ -1,6 +1,7 @@
 package cron
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -21,6 +22,9 @@ type job struct {
 	Source    string      `json:"source" merge:"key" doc:"crontab for an account's own, or the file"`
 	Line      int         `json:"line" merge:"volatile" table:"wide"`
 	Problem   string      `json:"problem,omitzero" doc:"why no next run is shown"`
+
+	// malformed says that the problem is one for which cron refuses the line.
+	malformed bool
 }
 
 // A table is the text of one crontab.
@@ -31,6 +35,10 @@ type table struct {
 	text string
 	// problem, if set, keeps all its jobs from running.
 	problem string
+	// allOrNothing is for Debian's cron, which ignores a whole table for one bad line.
+	allOrNothing bool
+	// noAccount, if set, reports whether the system is known to lack an account that a line names.
+	noAccount func(name string) bool
 }
 
 var assignment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([A-Za-z_][^\s=]*)\s*=`) })
@@ -38,42 +46,77 @@ var assignment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 // jobs returns the table's jobs, with their runs after now in now's time zone.
 func (t table) jobs(now time.Time) []job {
 	var jobs []job
-	number, problem := 0, t.problem
+	number, spoilt, problem := 0, "", t.problem
 	for line := range strings.Lines(t.text) {
 		number++
 		rest := strings.Trim(line, " \t\n")
-		if strings.TrimSpace(rest) == "" || rest[0] == '#' {
+		if rest == "" || rest[0] == '#' {
 			continue
 		}
 		if m := assignment().FindStringSubmatch(rest); m != nil {
 			if m[1] == "CRON_TZ" && problem == "" {
 				problem = "it follows CRON_TZ, which only some crons honour"
+			} else if m[0] == rest {
+				spoilt = cmp.Or(spoilt, fmt.Sprintf(`line %d sets no value, for which the cron of Debian 12 and older ignores the whole file: write %s=""`, number, m[1]))
 			}
 			continue
 		}
-		fields := make([]string, 5)
-		if rest[0] == '@' {
-			fields = fields[:1]
-		}
-		for i := range fields {
-			fields[i], rest = cutWord(rest)
-		}
-		j := job{User: t.user, Schedule: strings.TrimSpace(strings.Join(fields, " ")), Source: t.source, Line: number, Problem: problem}
-		if j.User == "" {
-			j.User, rest = cutWord(rest)
-		}
-		switch j.Command = rest; {
-		case j.Problem != "":
-		case rest == "":
-			j.Problem = "the line has no command"
-		case !strings.HasSuffix(line, "\n"):
-			j.Problem = "the line does not end in a newline, so cron ignores it"
-		default:
-			j.plan(fields, now)
+		j := t.parseJob(line, now)
+		j.Line = number
+		j.withhold(problem)
+		if j.malformed {
+			spoilt = cmp.Or(spoilt, fmt.Sprintf("line %d seems to be wrong, and Debian's cron ignores a whole file for one wrong line", number))
 		}
 		jobs = append(jobs, j)
 	}
+	if t.allOrNothing {
+		for i := range jobs {
+			jobs[i].withhold(spoilt)
+		}
+	}
 	return jobs
+}
+
+func (t table) parseJob(line string, now time.Time) job {
+	rest := strings.Trim(line, " \t\n")
+	fields := make([]string, 5)
+	if rest[0] == '@' {
+		fields = fields[:1]
+	}
+	for i := range fields {
+		fields[i], rest = cutWord(rest)
+	}
+	j := job{User: t.user, Schedule: strings.TrimSpace(strings.Join(fields, " ")), Source: t.source}
+	if j.User == "" {
+		j.User, rest = cutWord(rest)
+	}
+	switch j.Command = rest; {
+	case strings.HasPrefix(line, "\ufeff"):
+		j.refuse("the file starts with a byte order mark, which cron cannot read")
+	case j.Schedule == "\r":
+		j.refuse("the line is a carriage return: the file needs Unix line endings")
+	case rest == "":
+		j.refuse("the line has no command")
+	case !strings.HasSuffix(line, "\n"):
+		j.refuse("the line does not end in a newline, so cron ignores it")
+	case t.noAccount != nil && t.noAccount(j.User):
+		j.refuse("there is no such account")
+	default:
+		j.plan(fields, now)
+	}
+	if strings.HasSuffix(rest, "\r") {
+		j.withhold("the line ends in a carriage return, which cron makes part of the command: the file needs Unix line endings")
+	}
+	return j
+}
+
+func (j *job) refuse(problem string) { j.Problem, j.malformed = problem, true }
+
+// withhold puts a problem, if there is one, in the place of the job's runs. The first problem stays.
+func (j *job) withhold(problem string) {
+	if problem != "" && j.Problem == "" {
+		j.Problem, j.NextRun, j.LaterRuns = problem, time.Time{}, nil
+	}
 }
 
 func cutWord(s string) (word, rest string) {
@@ -90,7 +133,7 @@ func (j *job) plan(fields []string, now time.Time) {
 	}
 	schedule, err := parseSchedule(fields)
 	if err != nil {
-		j.Problem = "the schedule is not understood: " + err.Error()
+		j.refuse("the schedule is not understood: " + err.Error())
 		return
 	}
 	next := schedule.Next(now)

@@ -9,8 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
+	"fleetmcp/tools/machine/account"
 	"fleetmcp/tools/tool"
 )
 
@@ -71,7 +73,7 @@ func list(ctx context.Context, call *tool.Call, args listArgs) (r listResult, er
 		files = r.otherAccounts()
 	}
 	if args.System {
-		files = append(files, r.systemTables()...)
+		files = append(files, r.systemTables(ctx)...)
 	}
 	for _, t := range files {
 		if t.text, err = readTable(t.source); err == nil {
@@ -95,18 +97,35 @@ func (r *listResult) otherAccounts() (tables []table) {
 	return tables
 }
 
-func (r *listResult) systemTables() []table {
+func (r *listResult) systemTables(ctx context.Context) (tables []table) {
 	_, err := os.Stat("/etc/debian_version")
 	debian := err == nil
-	tables := []table{{source: "/etc/crontab"}}
-	for _, path := range r.filesIn("/etc/cron.d") {
-		t := table{source: path}
-		if name := filepath.Base(path); strings.HasSuffix(name, "~") || strings.Contains(name, ".rpm") || debian && strings.Contains(name, ".") {
-			t.problem = "cron ignores a file with this name"
+	missing := map[string]bool{}
+	noAccount := func(name string) bool {
+		if _, asked := missing[name]; !asked {
+			_, err := account.Find(ctx, name)
+			missing[name] = errors.Is(err, account.ErrNoAccount)
 		}
-		tables = append(tables, t)
+		return missing[name]
+	}
+	for _, path := range append([]string{"/etc/crontab"}, r.filesIn("/etc/cron.d")...) {
+		tables = append(tables, table{source: path, problem: whyIgnored(path, debian), allOrNothing: debian, noAccount: noAccount})
 	}
 	return tables
+}
+
+// whyIgnored says why cron does not read one of the system's tables, or nothing.
+func whyIgnored(path string, debian bool) string {
+	const debianLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+	name := filepath.Base(path)
+	info, err := os.Stat(path)
+	switch {
+	case strings.HasSuffix(name, "~"), strings.Contains(name, ".rpm"), debian && strings.Trim(name, debianLetters) != "":
+		return "cron ignores a file with this name"
+	case err == nil && (info.Sys().(*syscall.Stat_t).Uid != 0 || info.Mode()&0o022 != 0):
+		return "cron ignores a file that is not root's, or that others may write"
+	}
+	return ""
 }
 
 func (r *listResult) filesIn(dir string) (paths []string) {

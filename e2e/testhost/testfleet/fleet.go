@@ -32,24 +32,12 @@ const adminPolicy = `
 [users.admin]
 keys = [{{key "admin"}}]
 admin = true
-grants = ["admin-reads", "admin-all"]
+grants = ["admin-reads", "everything"]
 
 [grants.admin-reads]
 hosts = "all"
 tools = ["@read"]
-
-[grants.admin-all]
-hosts = "all"
-tools = ["@all"]
-run_as = ["root", "*"]
-paths = ["/"]
-units = ["*"]
-containers = ["*"]
-prune = ["*"]
-sysctls = ["*"]
-destinations = ["**"]
-commands = [["**"]]
-max_hosts = 100
+` + harness.Everything + `run_as = ["root", "*"]
 `
 
 // A Fleet is a gateway and its nodes, each on a host of its own. It ends with its test.
