@@ -17,7 +17,7 @@ func octal(mode uint16) string {
 	return strconv.FormatUint(uint64(mode&permissionBits)|0o10000, 8)[1:]
 }
 
-func size(st *unix.Statx_t) int64 { return int64(st.Size) } //nolint:gosec // the kernel's sizes are signed
+func size(st *unix.Statx_t) int64 { return int64(st.Size) }
 
 func modified(st *unix.Statx_t) time.Time {
 	const lastSecondOf9999 = 253402300799 // RFC 3339 ends there, and a file's time need not

@@ -47,7 +47,7 @@ func needlesOf(grep tool.Grep) (n needles) {
 
 // required returns literals of which any match of re holds one, or nil.
 func (n *needles) required(re *syntax.Regexp) (words []string) {
-	switch re.Op { //nolint:exhaustive // the others require no literal
+	switch re.Op {
 	case syntax.OpLiteral:
 		word := string(re.Rune)
 		folds := re.Flags&syntax.FoldCase != 0

@@ -80,7 +80,7 @@ func (s *searching) searchFile(ctx context.Context, e *confine.Entry) error {
 		return err
 	}
 	defer file.close()
-	sc := s.scanners.Get().(*scanner) //nolint:forcetypeassert // the pool holds nothing else
+	sc := s.scanners.Get().(*scanner)
 	defer s.scanners.Put(sc)
 	t, err := file.text(e, &sc.block)
 	if err != nil {

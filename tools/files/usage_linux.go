@@ -48,7 +48,7 @@ func (m *measurement) measure(ctx context.Context, e *confine.Entry, parent *tot
 		return m.tolerate(e, err)
 	}
 	const blockSize = 512
-	bytes, inodes := int64(st.Blocks)*blockSize, int64(1) //nolint:gosec // the kernel's counts are signed
+	bytes, inodes := int64(st.Blocks)*blockSize, int64(1)
 	if m.args.ApparentSize {
 		bytes = size(st)
 	}

@@ -65,7 +65,7 @@ func protectedNames(folder string) []string {
 	if !ok {
 		names, _ = protectedCache.LoadOrStore(folder, deniedNames(folder))
 	}
-	return names.([]string) //nolint:forcetypeassert // stored just above
+	return names.([]string)
 }
 
 // splitGlob cuts an absolute pattern before its first component with a wildcard.

@@ -121,7 +121,7 @@ func lstat(dir int, name string, st *unix.Statx_t) error {
 // openReal opens a directory as a handle, and fails if the way holds any link.
 func openReal(dir string) (int, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: handleFlags, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	switch err { //nolint:errorlint // a bare errno
+	switch err {
 	case unix.ENOSYS, unix.EPERM: // before Linux 5.6, or under an old seccomp profile
 		return openStepwise(dir)
 	case unix.ELOOP:
