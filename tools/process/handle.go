@@ -1,12 +1,14 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"fleetmcp/tools/docker"
@@ -61,7 +63,7 @@ func (h *handle) load(ctx context.Context, call *tool.Call, pid int) error {
 		return err
 	}
 	h.Process = one[0]
-	(&Table{call: call}).place(ctx, &h.Process, at)
+	(&Table{call: call, containers: new(containerNames)}).place(ctx, &h.Process, at)
 	if !call.Privileged {
 		return nil
 	}
@@ -97,14 +99,19 @@ func explain(err error, call *tool.Call, pid int) error {
 	return err
 }
 
-// containerNames is empty where the engine is missing, closed to this account
-// or slow: a listing then shows IDs, and a grant that names containers allows none.
-func containerNames(ctx context.Context, call *tool.Call) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	names, err := docker.ContainerNames(ctx, call)
-	if err != nil {
-		return map[string]string{}
-	}
-	return names
+// containerNames asks Docker at most once in a call, and only if a process is in a container.
+type containerNames struct {
+	asked sync.Once
+	byID  map[string]string
+}
+
+// find gives the short ID where the engine is missing, slow or closed to this
+// account. A grant that names containers then allows none.
+func (c *containerNames) find(ctx context.Context, call *tool.Call, id string) string {
+	c.asked.Do(func() {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		c.byID, _ = docker.ContainerNames(ctx, call)
+	})
+	return cmp.Or(c.byID[id], id[:12])
 }

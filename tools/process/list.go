@@ -58,34 +58,48 @@ func list(ctx context.Context, call *tool.Call, args listArgs) (List, error) {
 		return List{}, err
 	}
 
-	// fill reads the costly fields that the query needs in the given way.
-	query := call.Query()
-	fill := func(p *Process, needs func(field string) bool) {
-		if p.Unit == "" && (needs("unit") || needs("container")) {
-			table.Place(ctx, p)
-		}
-		if p.Command == "" && needs("command") {
-			table.Command(p)
-		}
-	}
+	processes = slices.DeleteFunc(processes, func(p Process) bool {
+		return args.User != "" && args.User != p.User && args.User != strconv.Itoa(int(p.uid)) || !table.isNamed(&p, args.Name)
+	})
+
+	// In batches, since the command lines of all processes may be many megabytes.
+	const batch = 512
 	rows := tool.NewRows[Process](call)
-	for _, p := range processes {
-		if (args.User == "" || args.User == p.User || args.User == strconv.Itoa(int(p.uid))) && table.isNamed(&p, args.Name) {
-			fill(&p, query.Selects)
-			rows.Add(&p)
+	for some := range slices.Chunk(processes, batch) {
+		table.fill(ctx, some, call.Query().Selects)
+		for i := range some {
+			rows.Add(&some[i])
 		}
+		clear(some)
 	}
 	var result List
 	result.Processes, result.Page = rows.Page()
+	table.fill(ctx, result.Processes, call.Query().Uses)
 	for i := range result.Processes {
-		p := &result.Processes[i]
-		fill(p, query.Uses)
-		p.Command = shorten(p.Command, shownCommand)
+		result.Processes[i].Command = shorten(result.Processes[i].Command, shownCommand)
 	}
 	if table.Hidden {
 		result.Notes = []string{HiddenNote}
 	}
-	return result, nil
+	return result, ctx.Err()
+}
+
+// fill reads those of the costly fields that are needed, and not yet there.
+func (t *Table) fill(ctx context.Context, processes []Process, needs func(field string) bool) {
+	place, command := needs("unit") || needs("container"), needs("command")
+	if !place && !command {
+		return
+	}
+	t.inParallel(ctx, len(processes), func(t *Table, i int) bool {
+		p := &processes[i]
+		if place && p.Unit == "" {
+			t.Place(ctx, p)
+		}
+		if command && p.Command == "" {
+			t.Command(p)
+		}
+		return true
+	})
 }
 
 // isNamed matches the kernel's name, or the whole of one that the kernel cut,

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +48,7 @@ type Process struct {
 type Table struct {
 	dir        *procDir
 	call       *tool.Call
-	containers map[string]string // names by ID, once one was needed
+	containers *containerNames
 	// Hidden says that the kernel kept some processes from this account.
 	Hidden bool
 }
@@ -59,7 +62,7 @@ func Open(call *tool.Call) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{dir: dir, call: call}
+	t := &Table{dir: dir, call: call, containers: new(containerNames)}
 	t.Hidden = unix.Faccessat(dir.fd, "1/stat", unix.R_OK, 0) != nil
 	return t, nil
 }
@@ -110,20 +113,41 @@ func (t *Table) scan(ctx context.Context, only int) (processes []Process, err er
 	if only != 0 { // /proc would also answer for a thread, which it does not list
 		pids = slices.DeleteFunc(pids, func(pid int) bool { return pid != only })
 	}
-	processes = make([]Process, 0, len(pids))
-	for _, pid := range pids {
-		switch p, err := readProcess(t.dir, strconv.Itoa(pid), pid); {
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
-		case err == nil:
-			processes = append(processes, p)
-		case errors.Is(err, fs.ErrPermission):
+	processes, failures := make([]Process, len(pids)), make([]error, len(pids))
+	t.inParallel(ctx, len(pids), func(t *Table, i int) bool {
+		processes[i], failures[i] = readProcess(t.dir, strconv.Itoa(pids[i]), pids[i])
+		return true
+	})
+	for _, err := range failures {
+		if errors.Is(err, fs.ErrPermission) {
 			t.Hidden = true
-		case !isGone(err):
+		} else if err != nil && !isGone(err) {
 			return nil, err
 		}
 	}
-	return processes, nil
+	return slices.DeleteFunc(processes, func(p Process) bool { return p.PID == 0 }), ctx.Err()
+}
+
+// inParallel starts work on 0 to n-1 in order, until it returns false. Nearly all
+// the time is the kernel's, so a few readers, each with a Table of its own, cut it.
+func (t *Table) inParallel(ctx context.Context, n int, work func(t *Table, i int) (more bool)) {
+	const most, worthOne = 4, 32
+	var (
+		next    atomic.Int64
+		readers sync.WaitGroup
+	)
+	read := func(t *Table) {
+		for i := int(next.Add(1) - 1); i < n && ctx.Err() == nil && work(t, i); {
+			i = int(next.Add(1) - 1)
+		}
+	}
+	for range min(runtime.GOMAXPROCS(0), most, n/worthOne) - 1 {
+		other := *t
+		other.dir = &procDir{fd: t.dir.fd, buf: make([]byte, 4096)}
+		readers.Go(func() { read(&other) })
+	}
+	read(t)
+	readers.Wait()
 }
 
 func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) }
@@ -184,12 +208,7 @@ func (t *Table) place(ctx context.Context, p *Process, at placement) {
 	if p.Unit = at.unit; at.containerID == "" {
 		return
 	}
-	if t.containers == nil {
-		t.containers = containerNames(ctx, t.call)
-	}
-	if p.Container = t.containers[at.containerID]; p.Container == "" {
-		p.Container = at.containerID[:12]
-	}
+	p.Container = t.containers.find(ctx, t.call, at.containerID)
 }
 
 // maxCommand is how much of a command line a listing searches. More is read

@@ -1,7 +1,7 @@
 // Package process lists, describes and signals processes.
 //
-// It reads /proc itself, through one descriptor and one buffer, and reads the
-// costly files only for the processes that are shown.
+// It reads /proc itself, through one descriptor and a few buffers, and reads
+// the costly files only for the processes that are shown.
 package process
 
 import "fleetmcp/tools/tool"
