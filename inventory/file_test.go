@@ -38,7 +38,7 @@ via = "local"
 
 func TestLoadRefuses(t *testing.T) {
 	for text, want := range map[string]string{
-		"[hosts.a]\naddres = 'x'":                            `h.toml:2: unknown key "addres"; the nearest valid key is "address"`,
+		"[hosts.a]\naddrezs = 'x'":                           `h.toml:2: unknown key "addrezs"; the nearest valid key is "address"`,
 		"[hosts.a]\n[hosts.a]":                               "h.toml:2:",
 		"[hosts.web.example.com]":                            `[hosts."web.example.com"]`,
 		"[hosts.all]":                                        "selects every host",

@@ -18,7 +18,7 @@ type Answer struct {
 	Counts Counts `json:"counts"`
 	// Fields are a list tool's fields beside its rows, such as total and
 	// summary: added up, or the same on every host that answered.
-	Fields jsontext.Value `json:",embed"`
+	Fields jsontext.Value `json:",embed"` //nolint:staticcheck // an option of this JSON library
 	// TruncatedOn names the hosts that have more rows than were merged.
 	TruncatedOn string `json:"truncated_on,omitzero"`
 

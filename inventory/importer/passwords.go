@@ -47,7 +47,7 @@ func (im *Import) readPasswordEntry(raw jsontext.Value) (*candidate, error) {
 		Port     jsontext.Value            `json:"port"`
 		Username string                    `json:"username"`
 		Password string                    `json:"password"`
-		Others   map[string]jsontext.Value `json:",embed"`
+		Others   map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // an option of this JSON library
 	}
 	// The decoder's own message could quote a password.
 	if json.Unmarshal(raw, &entry, json.MatchCaseInsensitiveNames(true)) != nil || entry.IP == "" || entry.Username == "" {

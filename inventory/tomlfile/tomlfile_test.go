@@ -30,7 +30,7 @@ func TestErrorsGiveFileLineAndFix(t *testing.T) {
 		"\ntimeot = '1s'":                `c.toml:2: unknown key "timeot"; the nearest valid key is "timeout"`,
 		"[user.a]\nadmin = true":         `c.toml:1: unknown key "user"; the nearest valid key is "users"`,
 		"[users.a]\ngrant = []":          `c.toml:2: unknown key "grant"; the nearest valid key is "grants"`,
-		"[users.a]\naddres = ''":         `c.toml:2: unknown key "addres"; the nearest valid key is "address"`,
+		"[users.a]\naddrezs = ''":        `c.toml:2: unknown key "addrezs"; the nearest valid key is "address"`,
 		"[users]\na = {admn = true}":     `c.toml:2: unknown key "admn"; the nearest valid key is "admin"`,
 		"[users.a]\ngrants = 'x'":        `c.toml:2: key "users.a.grants": found a TOML string, want a list in [ ]`,
 		"[users.a]\r\nadmin = 'yes'\r\n": `c.toml:2: key "users.a.admin": found a TOML string, want true or false`,
