@@ -2,6 +2,7 @@ package connect
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
@@ -61,6 +62,9 @@ func Open(ctx context.Context, s Settings, person Person, diagnostics io.Writer)
 		}
 		return &Session{Client: client.OverStream(server)}, nil
 	}
+	// A process's first Ed25519 signature builds a table, which takes longer than the
+	// rest of the handshake. This builds it while the server is being found and dialled.
+	go ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	config, err := s.sshConfig(ctx, person != nil)
 	if err != nil {
 		return nil, err
