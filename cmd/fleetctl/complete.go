@@ -59,7 +59,9 @@ func rowsOf[Row any](ctx context.Context, a *app, name string, args arguments) [
 	if limit := d.Args.Find("limit"); limit != nil && limit.Max != nil {
 		args["limit"] = int(*limit.Max)
 	}
-	maps.DeleteFunc(args, func(name string, _ any) bool { return d.Args.Find(name) == nil && (d.Fleet || name != hostArgument) })
+	maps.DeleteFunc(args, func(name string, _ any) bool {
+		return d.Args.Find(name) == nil && (d.Fleet || name != hostArgument && name != runAsArgument)
+	})
 	reply, err := a.call(ctx, request{tool: d, args: args})
 	if err != nil {
 		return nil
@@ -91,6 +93,22 @@ func (a *app) completeSelector(cmd *cobra.Command, _ []string, typed string) ([]
 		}
 	}
 	return offer(typed, ",&!", candidates), noFiles
+}
+
+// completeAccount offers the accounts that the caller's grants name.
+func (a *app) completeAccount(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	var caller struct {
+		Grants []struct {
+			RunAs []string `json:"run_as"`
+		} `json:"grants"`
+	}
+	var accounts []string
+	if reply, err := a.callNamed(cmd.Context(), "whoami", arguments{}); err == nil && json.Unmarshal(reply.json, &caller) == nil {
+		for _, grant := range caller.Grants {
+			accounts = append(accounts, grant.RunAs...)
+		}
+	}
+	return offer(typed, "", accounts), noFiles
 }
 
 // completeWord completes the slot that the next word would fill.
@@ -134,6 +152,9 @@ func (c *toolCommand) completeArgument(ctx context.Context, f *tool.Field, typed
 func (c *toolCommand) namesOnHosts(ctx context.Context, column string) []string {
 	name, field, _ := strings.Cut(column, ".")
 	args := arguments{hostArgument: c.hosts.selector(), "fields": []string{field}, "all": true}
+	if c.hosts.runAs != "" {
+		args[runAsArgument] = c.hosts.runAs
+	}
 	for _, shared := range []string{"kind", "scope"} { // they choose what is listed, too
 		if preset, ok := c.presets[shared]; ok {
 			args[shared] = preset

@@ -32,6 +32,7 @@ func (h *hostFlags) add(a *app, cmd *cobra.Command, d *tool.Description) {
 	}
 	if !d.Fleet {
 		cmd.Flags().StringVar(&h.runAs, flagName(runAsArgument), "", "the `account` to run as, if your grants offer several")
+		completeFlag(cmd, flagName(runAsArgument), a.completeAccount)
 		h.addMerge(cmd)
 	}
 }

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,7 +12,11 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-const unknown = "-"
+const (
+	unknown = "-"
+	// priorityField is a number that people know by its name.
+	priorityField = "priority"
+)
 
 // cell puts any value on one safe line.
 func (p *Printer) cell(v value, f tool.Field) string {
@@ -26,7 +31,7 @@ func (p *Printer) cell(v value, f tool.Field) string {
 		return "yes"
 	case v.kind == 'f':
 		return "no"
-	case f.Name == "priority" && len(v.text) == 1 && v.text >= "0" && v.text <= "7":
+	case f.Name == priorityField && len(v.text) == 1 && v.text >= "0" && v.text <= "7":
 		return []string{"emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"}[v.text[0]-'0']
 	case v.kind == '0':
 		return number(v.text, f.Unit)
@@ -41,12 +46,15 @@ func (p *Printer) inline(v value, f tool.Field) string {
 	for i, item := range v.items {
 		if v.kind == '[' {
 			parts[i] = p.cell(item, element(f))
+			if isCommandLine(f.Name) && (item.text == "" || strings.Contains(item.text, " ")) {
+				parts[i] = "'" + console.Line(item.text) + "'"
+			}
 		} else {
 			parts[i] = console.Line(v.names[i]) + "=" + p.cell(item, member(f, v.names[i]))
 		}
 	}
 	switch {
-	case v.isRows():
+	case v.kind == '[' && v.items[0].nested():
 		return strings.Join(parts, "; ")
 	case v.kind == '{' || isCommandLine(f.Name):
 		return strings.Join(parts, " ")
@@ -54,10 +62,15 @@ func (p *Printer) inline(v value, f tool.Field) string {
 	return strings.Join(parts, ",")
 }
 
-func isCommandLine(name string) bool { return name == "argv" || name == "cmdline" || name == "command" }
+func isCommandLine(name string) bool {
+	return slices.Contains([]string{"argv", "cmdline", "command", "cmd", "args", "entrypoint"}, strings.ToLower(name))
+}
 
 // element describes the items of a list or a map.
 func element(f tool.Field) tool.Field {
+	if f.Name == "commands" { // of a grant
+		f.Name = "argv"
+	}
 	return tool.Field{Name: f.Name, Type: f.Elem, Fields: f.Fields, Unit: f.Unit}
 }
 
@@ -80,7 +93,13 @@ func (p *Printer) spread(v value, f tool.Field) string {
 	if v.get("min").present() {
 		low, high := p.cell(v.get("min"), f), p.cell(v.get("max"), f)
 		if text = low; low != high {
-			text = strings.TrimSuffix(low, " ago") + ".." + high
+			if strings.HasSuffix(high, " ago") {
+				low = strings.TrimSuffix(low, " ago")
+			}
+			if strings.HasPrefix(low, "in ") {
+				high = strings.TrimPrefix(high, "in ")
+			}
+			text = low + ".." + high
 		}
 	} else if examples := v.get("examples").items; len(examples) > 0 {
 		if text = p.cell(examples[0], f); v.get("distinct").text != "1" {

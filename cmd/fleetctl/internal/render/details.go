@@ -8,7 +8,11 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-const step = "  "
+const (
+	step = "  "
+	// widestLabel keeps one long name from pushing every value to the right.
+	widestLabel = 32
+)
 
 // details writes an object as aligned "name: value" lines, with what is nested below its name.
 func (p *Printer) details(v value, f tool.Field, indent string) {
@@ -19,20 +23,27 @@ func (p *Printer) details(v value, f tool.Field, indent string) {
 			labels[i] = strings.Replace(label(member(f, name)), "%", " %", 1) + ":"
 		}
 		if !v.items[i].empty() && !p.isBlock(v.items[i], member(f, name)) {
-			widest = max(widest, console.Width(labels[i]))
+			widest = max(widest, min(console.Width(labels[i]), widestLabel))
 		}
 	}
 	for i, item := range v.items {
 		field := member(f, v.names[i])
+		if examples := item.get("examples").items; item.isSpread() && len(examples) > 0 && p.isBlock(examples[0], field) {
+			labels[i], item = strings.TrimSuffix(labels[i], ":")+" (1 of "+console.Line(item.get("distinct").text)+"):", examples[0]
+		}
 		switch {
-		case item.empty():
+		case item.blank():
 		case p.isBlock(item, field):
 			p.line(indent + p.Out.Paint(console.Bold, labels[i]))
 			p.block(item, field, indent+step)
 		default:
 			text := p.moment(item, field)
-			head := indent + p.Out.Paint(console.Bold, labels[i]) + strings.Repeat(" ", widest+1-console.Width(labels[i]))
-			for _, line := range console.Wrap(text, p.room(len(indent)+widest+1)) {
+			head := indent + p.Out.Paint(console.Bold, labels[i]) + strings.Repeat(" ", max(1, widest+1-console.Width(labels[i])))
+			room := p.room(len(indent) + widest + 1)
+			if !strings.Contains(text, " ") {
+				room = 0 // a hash or a path in two pieces cannot be copied
+			}
+			for _, line := range console.Wrap(text, room) {
 				p.line(head + p.Out.Paint(styleOf(field, text), line))
 				head = indent + strings.Repeat(" ", widest+1)
 			}
@@ -65,7 +76,7 @@ func (p *Printer) block(v value, f tool.Field, indent string) {
 	switch {
 	case v.kind == '{':
 		p.details(v, f, indent)
-	case v.isRows() && (slices.ContainsFunc(v.items, hasRows) || mostlyLists(f.Fields)):
+	case v.isRows() && (slices.ContainsFunc(v.items, hasRows) || manyLists(f.Fields)):
 		p.records(v.items, f.Fields, indent)
 	case v.isRows():
 		p.table(v.items, f.Fields, indent)
@@ -84,10 +95,10 @@ func (p *Printer) block(v value, f tool.Field, indent string) {
 
 func hasRows(row value) bool { return slices.ContainsFunc(row.items, value.isRows) }
 
-// mostlyLists reports whether rows, such as grants, are too bushy for a table.
-func mostlyLists(fields tool.Fields) bool {
+// manyLists reports whether rows, such as grants, are too bushy for a table.
+func manyLists(fields tool.Fields) bool {
 	lists := slices.DeleteFunc(slices.Clone(fields), func(f tool.Field) bool { return f.Type != tool.Array })
-	return 2*len(lists) > len(fields)
+	return len(lists) > 5
 }
 
 // records writes rows one below the other, in full.

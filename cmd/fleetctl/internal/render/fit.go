@@ -29,9 +29,18 @@ func (c *column) namesHosts() bool {
 	return slices.Contains([]string{hostsField, missingField, unmatchedField}, c.field.Name)
 }
 
-// warns reports whether a column is a flag that few rows have, and that changes what they mean.
+// warns reports whether a column says that something is wrong with some row.
 func (c *column) warns() bool {
-	return slices.Contains([]string{"stuck", "overdue", "degraded", "health", "new"}, c.field.Name)
+	flag := slices.Contains([]string{"stuck", "overdue", "degraded", "new"}, c.field.Name)
+	return slices.ContainsFunc(c.cells, func(cell string) bool {
+		style := styleOf(c.field, cell)
+		return flag && cell == "yes" || style == console.Red || style == console.Yellow
+	})
+}
+
+// uniform reports whether several rows all say the same.
+func (c *column) uniform() bool {
+	return len(c.cells) > 2 && !slices.ContainsFunc(c.cells, func(cell string) bool { return cell != c.cells[0] })
 }
 
 func (c *column) least() int {
@@ -39,7 +48,7 @@ func (c *column) least() int {
 	switch {
 	case c.numeric() || c.field.Type == tool.Time:
 		return c.width
-	case c.prose():
+	case c.prose() && !slices.Contains(c.cells, unknown):
 		floor = narrowestProse
 	case c.field.Merge == tool.RoleKey:
 		floor = narrowestKey
@@ -49,24 +58,50 @@ func (c *column) least() int {
 	return min(c.width, max(floor, console.Width(c.title)))
 }
 
-// fit narrows the columns of text until the table fits. If they would get too
-// narrow, it first hides columns, from the right, but none that names a row or
-// that the user asked about.
+func (c *column) full() int { return c.width }
+
+// spanOf is the width of a table whose columns are so wide.
+func spanOf(columns []*column, width func(*column) int) int {
+	total := len(gap) * (len(columns) - 1)
+	for _, c := range columns {
+		total += width(c)
+	}
+	return total
+}
+
+// choose keeps the columns that name a row, warn, or that the user asked about,
+// and adds others from the left while there is room. Those that say the same in
+// every row come last.
+func choose(columns []*column, room int, asked []string) (shown []*column, hidden []string) {
+	kept := slices.DeleteFunc(slices.Clone(columns), func(c *column) bool {
+		return c != columns[0] && !c.wraps() && !c.warns() && c.field.Merge != tool.RoleKey && !slices.Contains(asked, c.field.Name)
+	})
+	for _, uniform := range []bool{false, true} {
+		for _, c := range columns {
+			if c.uniform() == uniform && !slices.Contains(kept, c) && spanOf(append(kept, c), (*column).least) <= room {
+				kept = append(kept, c)
+			}
+		}
+	}
+	for _, c := range columns {
+		if slices.Contains(kept, c) {
+			shown = append(shown, c)
+		} else {
+			hidden = append(hidden, c.title)
+		}
+	}
+	return shown, hidden
+}
+
+// fit shortens titles, hides columns and narrows the rest until the table fits.
 func fit(columns []*column, room int, asked []string) (shown []*column, hidden []string) {
-	excess := func(width func(*column) int) int {
-		total := len(gap) * (len(shown) - 1)
-		for _, c := range shown {
-			total += width(c)
-		}
-		return total - room
+	if spanOf(columns, (*column).full) <= room {
+		return columns, nil
 	}
-	shown = columns
-	for i := len(shown) - 1; i > 0 && excess((*column).least) > 0; i-- {
-		c := shown[i]
-		if !c.wraps() && !c.warns() && c.field.Merge != tool.RoleKey && !slices.Contains(asked, c.field.Name) {
-			shown, hidden = slices.Delete(shown, i, i+1), slices.Insert(hidden, 0, c.title)
-		}
+	for _, c := range columns {
+		c.entitle(strings.NewReplacer("_STATE", "", "_COUNT", "S", "_ADDRESS", "").Replace(c.title))
 	}
+	shown, hidden = choose(columns, room, asked)
 	for _, c := range shown {
 		c.width = min(c.width, room)
 	}
@@ -77,7 +112,7 @@ func fit(columns []*column, room int, asked []string) (shown []*column, hidden [
 		}
 		return 2 * (c.width - c.least())
 	}
-	for over := excess(func(c *column) int { return c.width }); over > 0; over-- {
+	for over := spanOf(shown, (*column).full) - room; over > 0; over-- {
 		roomiest := slices.MaxFunc(shown, func(a, b *column) int { return spare(a) - spare(b) })
 		if spare(roomiest) == 0 {
 			roomiest = slices.MaxFunc(shown, func(a, b *column) int { return a.width - b.width })

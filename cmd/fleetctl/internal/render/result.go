@@ -136,7 +136,7 @@ func (p *Printer) beside(v value, fields tool.Fields, afterRows bool) {
 		case item.empty():
 		case p.Detailed || p.Format == Wide && f.Table != "-" && !isNote(name):
 			results = results.with(name, item)
-		case f.Table != "" || item.kind == 'f' || f.Merge == tool.RoleText || slices.Contains([]string{"window", "sha256", "source", "kind", "selected", "groups_truncated"}, name):
+		case f.Table != "" || item.kind == 'f' || f.Merge == tool.RoleText || slices.Contains([]string{"window", "sha256", "source", "kind", "selected", "exists", "groups_truncated"}, name):
 		case isNote(name) && item.kind == '[':
 			for _, note := range item.items {
 				remarks = append(remarks, p.cell(note, element(f)))

@@ -24,7 +24,17 @@ const (
 	unmatchedField = "unmatched_on"
 )
 
-func (c *column) numeric() bool { return c.field.Type == tool.Integer || c.field.Type == tool.Number }
+func (c *column) numeric() bool {
+	return (c.field.Type == tool.Integer || c.field.Type == tool.Number) && c.field.Name != priorityField
+}
+
+// entitle sets the title, and the width that it and the cells need.
+func (c *column) entitle(title string) {
+	c.title, c.width = title, console.Width(title)
+	for _, cell := range c.cells {
+		c.width = max(c.width, console.Width(cell))
+	}
+}
 
 // columns lays out the fields that the format shows and that some row has.
 func (p *Printer) columns(rows []value, fields tool.Fields) []*column {
@@ -42,12 +52,11 @@ func (p *Printer) columns(rows []value, fields tool.Fields) []*column {
 		if !slices.ContainsFunc(rows, func(row value) bool { return !row.get(f.Name).empty() }) {
 			continue
 		}
-		c := &column{field: f, title: strings.ToUpper(label(f))}
-		c.width = console.Width(c.title)
+		c := &column{field: f}
 		for _, row := range rows {
-			cell := p.cell(row.get(f.Name), f)
-			c.cells, c.width = append(c.cells, cell), max(c.width, console.Width(cell))
+			c.cells = append(c.cells, p.cell(row.get(f.Name), f))
 		}
+		c.entitle(strings.ToUpper(label(f)))
 		columns = append(columns, c)
 	}
 	return columns

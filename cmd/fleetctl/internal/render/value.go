@@ -66,6 +66,11 @@ func (v value) present() bool { return v.kind != 0 && v.kind != 'n' }
 
 func (v value) empty() bool { return !v.present() || v.text == "" && len(v.items) == 0 }
 
+// blank reports whether the value holds nothing but empty ones.
+func (v value) blank() bool {
+	return v.empty() || v.nested() && !slices.ContainsFunc(v.items, func(item value) bool { return !item.blank() })
+}
+
 func (v value) isTrue() bool { return v.kind == 't' }
 
 func (v value) get(name string) value {
