@@ -83,6 +83,10 @@ func (a *app) completeSelector(cmd *cobra.Command, _ []string, typed string) ([]
 		Name   string           `json:"name"`
 		Labels inventory.Labels `json:"labels"`
 	}
+	// Cobra's scripts for bash and zsh would garble the word, as they split it at the "=".
+	if strings.ContainsAny(typed[:max(0, strings.LastIndexByte(typed, '='))], ",-") {
+		return nil, noFiles
+	}
 	candidates := []string{"all"}
 	for _, h := range rowsOf[host](cmd.Context(), a, "list_hosts", arguments{"fields": []string{"name", "labels"}}) {
 		candidates = append(candidates, h.Name)

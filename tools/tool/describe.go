@@ -158,7 +158,9 @@ func typeOf(t reflect.Type) Type {
 		return Time
 	case t == reflect.TypeFor[jsontext.Value]():
 		return Any
-	case p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()), p.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+	case p.Implements(reflect.TypeFor[encoding.TextMarshaler]()),
+		// A list that can also be read from one string is still written as a list.
+		p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) && t.Kind() != reflect.Slice:
 		return String
 	}
 	switch zero := reflect.Zero(t); {
