@@ -135,3 +135,18 @@ func TestMCPConfigConnects(t *testing.T) {
 		t.Errorf("%s printed %s", cmd, got)
 	}
 }
+
+func TestFleetctlConfirmsOnlyWhenTold(t *testing.T) {
+	t.Parallel()
+	f := harness.Start(t, harness.Options{Nodes: 1, Policy: harness.Everything + `approval = "confirm"`})
+	path := filepath.Join(harness.TempDir(t), "made")
+	write := []string{"write", "file", path, "text", "--mode", "0644", "-H", "node-1"}
+	harness.Refuses(t, f.Fleetctl(t, write...), "--yes confirms it")
+	if _, err := os.Stat(path); err == nil {
+		t.Fatal("the file was written without consent")
+	}
+	harness.Succeeds(t, f.Fleetctl(t, append(write, "--yes")...))
+	if text, err := os.ReadFile(path); string(text) != "text" {
+		t.Errorf("the file holds %q (%v)", text, err)
+	}
+}

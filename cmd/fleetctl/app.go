@@ -30,6 +30,8 @@ type app struct {
 	format   render.Format
 	// unattended forbids prompts, as while the shell waits for completions.
 	unattended bool
+	// consents answers for the user when a grant asks for confirmation.
+	consents bool
 
 	session *connect.Session
 	tools   []tool.Description
@@ -136,6 +138,7 @@ fleetctl exec -H role=db -- uptime`
 
 	flags := root.PersistentFlags()
 	flags.VarP(&a.format, "output", "o", "table, wide, json or yaml")
+	flags.BoolVar(&a.consents, "yes", false, "confirm a change whose grant asks for it, without being asked")
 	a.settings.AddFlags(flags)
 	flags.SortFlags = false
 	completeFlag(root, "output", cobra.FixedCompletions(render.Formats(), noFiles))
@@ -210,6 +213,7 @@ func glance(args []string) firstReading {
 	flags.StringP("host", "H", "", "")
 	flags.StringP("output", "o", "", "")
 	flags.BoolP("help", "h", false, "")
+	flags.Bool("yes", false, "")
 	flags.Bool("merge", true, "")
 	flags.BoolVarP(&r.version, "version", "v", false, "")
 	_ = flags.Parse(args) // the second reading reports what is wrong

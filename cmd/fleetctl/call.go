@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"fleetmcp/cmd/fleetctl/internal/console"
 	"fleetmcp/fleet/client"
 	"fleetmcp/fleet/merge"
 	"fleetmcp/tools/tool"
@@ -81,19 +82,26 @@ func (a *app) call(ctx context.Context, r request) (*answer, error) {
 		return nil, err
 	}
 	options := []client.Option{client.Budget(0), client.WithoutText(), client.Merge(!r.unmerged)}
+	progress, unasked := new(console.Progress), ""
+	defer func() { progress.Stop() }()
 	if a.canAsk() {
-		progress := a.Err.StartProgress(r.tool.Name)
-		defer func() { progress.Stop() }()
-		options = append(options,
-			client.OnProgress(func(p client.Progress) { progress.Update(int(p.Done), int(p.Total), p.Message) }),
-			client.OnConfirm(func(question string) bool {
-				progress.Stop()
-				yes := a.Confirm(ctx, question)
-				progress = a.Err.StartProgress(r.tool.Name)
-				return yes
-			}))
+		progress = a.Err.StartProgress(r.tool.Name)
+		options = append(options, client.OnProgress(func(p client.Progress) { progress.Update(int(p.Done), int(p.Total), p.Message) }))
 	}
+	options = append(options, client.OnConfirm(func(question string) bool {
+		if a.consents || !a.canAsk() {
+			unasked = question
+			return a.consents
+		}
+		progress.Stop()
+		yes := a.Confirm(ctx, question)
+		progress = a.Err.StartProgress(r.tool.Name)
+		return yes
+	}))
 	result, err := session.Call(ctx, r.tool.Name, r.args, options...)
+	if unasked != "" && !a.consents {
+		return nil, tool.Denied("confirmation_required", "%s\nThere is no terminal to ask on, so nothing ran; --yes confirms it", unasked)
+	}
 	if errors.Is(err, client.ErrConnectionLost) && r.tool.Effect.Changes() {
 		return nil, fmt.Errorf("%w; the change may or may not have been made, so look before you repeat it", err)
 	}

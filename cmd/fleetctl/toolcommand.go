@@ -79,6 +79,10 @@ func (c *toolCommand) request(cmd *cobra.Command, words []string) (request, erro
 	if len(surplus) > 0 {
 		return request{}, c.surplusWord(cmd, surplus[0])
 	}
+	// Without --, a flag of the command that is also one of ours would be lost from it.
+	if argv := bound[argvArgument]; len(argv) > 1 && cmd.ArgsLenAtDash() < 0 {
+		return request{}, wrongCall("put the command after --, as in: %s", manual.Usage(cmd))
+	}
 	for _, s := range c.slots {
 		if !s.optional && bound[s.name] == nil && !c.given(s.name) {
 			return request{}, wrongCall("%s is missing: %s", s, manual.Usage(cmd))

@@ -79,7 +79,7 @@ func (w *web) Close() error {
 }
 
 func (w *web) exchange(ctx context.Context, req *request) (*message, error) {
-	body, err := json.Marshal(req)
+	body, err := json.Marshal(req, json.Deterministic(true))
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode the request: %w", err)
 	}

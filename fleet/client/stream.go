@@ -68,7 +68,7 @@ type waiter struct {
 }
 
 func (s *stream) exchange(ctx context.Context, req *request) (*message, error) {
-	line, err := json.Marshal(req)
+	line, err := json.Marshal(req, json.Deterministic(true))
 	if err != nil {
 		return nil, fmt.Errorf("cannot encode the request: %w", err)
 	}

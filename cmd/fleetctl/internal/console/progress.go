@@ -14,7 +14,7 @@ const (
 	barWidth   = 20
 )
 
-// Progress is a line on a terminal that shows that a slow call is alive.
+// Progress is a line on a terminal that shows that a slow call is alive. The zero value shows nothing.
 type Progress struct {
 	stream  *Stream
 	started time.Time
