@@ -13,7 +13,7 @@ linters:
     - unparam
   settings:
     errcheck:
-      exclude-functions: [fleetmcp/tools/tool/tooltest.Fail]
+      exclude-functions: [fleetmcp/tools/tool/tooltest.Fail, fleetmcp/e2e/testhost/testfleet.Fail]
   exclusions:
     presets: [std-error-handling]
 issues:

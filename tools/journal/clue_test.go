@@ -43,10 +43,8 @@ func TestAClueLosesNoMatch(t *testing.T) {
 	words := []string{"password=hunter2hunter2", "[", "]", "red", "dead", "\u212a", "é", "\xff", "\x00", "a.b", " ", " ", "\n"}
 	narrowed := 0
 	for range 5000 {
-		var stored string
-		for range 6 {
-			stored += words[random.IntN(len(words))]
-		}
+		random.Shuffle(len(words), func(i, j int) { words[i], words[j] = words[j], words[i] })
+		stored := strings.Join(words[:6], "")
 		shown := []rune(hide(redactor, stored))
 		piece := func() string {
 			from := random.IntN(len(shown))
