@@ -56,9 +56,9 @@ func dockerCall[R any](t *testing.T, f dockerFleet, name, members string, values
 }
 
 // cli returns the lines that a script prints, sorted.
-func (f dockerFleet) cli(t *testing.T, script string, args ...string) []string {
+func (f dockerFleet) cli(t *testing.T, script string) []string {
 	t.Helper()
-	return slices.Sorted(strings.FieldsFuncSeq(f.h.Run(t, script, args...), func(r rune) bool { return r == '\n' }))
+	return slices.Sorted(strings.FieldsFuncSeq(f.h.Run(t, script), func(r rune) bool { return r == '\n' }))
 }
 
 func dockerColumn[T any](rows []T, cell func(T) string) (cells []string) {

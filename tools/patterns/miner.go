@@ -44,17 +44,18 @@ func (m *Miner) add(line []byte, seen tally) {
 	tokens := m.scanner.scan(line)
 	key := keyOf(tokens)
 	g := m.find(key, tokens)
-	if g == nil {
+	switch {
+	case g == nil:
 		g = &group{key: key, tokens: slices.Clone(tokens), text: string(line), cut: cut}
 		m.groups, m.byKey[key] = append(m.groups, g), g
 		m.size += g.size()
-	} else if g.count == 0 && seen.count > 0 {
+	case g.count == 0 && seen.count > 0:
 		// What the earlier lines had must not show in the pattern or its example.
 		m.size += len(line) - len(g.text)
 		at := g.learned()
 		g.key, g.tokens, g.text, g.cut = key, slices.Clone(tokens), string(line), cut
 		g.widen(at)
-	} else if seen.count > 0 {
+	case seen.count > 0:
 		g.agree(tokens)
 	}
 	g.add(seen)

@@ -185,18 +185,19 @@ func (p *piece) read(line []byte, i int) (next int) {
 	var pending class // punctuation counts once a letter or digit follows it
 	for ; i < len(line); i++ {
 		c := classOf(line[i])
-		if c&alphanumeric != 0 {
-			// Some scripts put no space between a word and a number.
-			if c&(digit|foreign) != 0 && pending == 0 && p.has != 0 && c|classOf(line[i-1]) == digit|foreign {
+		if c&alphanumeric == 0 {
+			if c == 0 || c == dot && byteAt(line, i+1) == '.' {
 				break
 			}
-			p.has |= c | pending
-			p.end, pending = i+1, 0
-		} else if c == 0 || c == dot && byteAt(line, i+1) == '.' {
-			break
-		} else {
 			pending |= c
+			continue
 		}
+		// Some scripts put no space between a word and a number.
+		if c&(digit|foreign) != 0 && pending == 0 && p.has != 0 && c|classOf(line[i-1]) == digit|foreign {
+			break
+		}
+		p.has |= c | pending
+		p.end, pending = i+1, 0
 	}
 	if byteAt(line, i) == ':' && (bytes.HasPrefix(line[i:], []byte("://")) || byteAt(line, i+1) == '\\') {
 		return p.readPath(line, p.start)
@@ -220,9 +221,10 @@ func (p *piece) readPath(line []byte, start int) (next int) {
 		if classOf(c)&alphanumeric != 0 {
 			continue
 		}
-		if c == '(' || c == '[' || c == '{' {
+		switch c {
+		case '(', '[', '{':
 			open++
-		} else if c == ')' || c == ']' || c == '}' {
+		case ')', ']', '}':
 			open--
 		}
 		if open < 0 || c == '"' || c == '\'' || c == '>' || c == '|' ||
