@@ -23,7 +23,7 @@ type slot struct {
 
 func parsePattern(text string, args tool.Fields) pattern {
 	p := pattern{presets: map[string]string{}}
-	for _, word := range strings.Fields(text) {
+	for word := range strings.FieldsSeq(text) {
 		name, value, isPreset := strings.Cut(word, "=")
 		switch lower := strings.ToLower(word); {
 		case isPreset:
@@ -69,14 +69,14 @@ func (s slot) String() string {
 
 // usage spells the slots for help.
 func (p pattern) usage() string {
-	var text string
+	var text strings.Builder
 	for _, s := range p.slots {
 		if s.name == argvArgument {
-			text += " [flags] --"
+			text.WriteString(" [flags] --")
 		}
-		text += " " + s.String()
+		text.WriteString(" " + s.String())
 	}
-	return text
+	return text.String()
 }
 
 // bind deals words out to the slots that flags left open, the required ones

@@ -60,7 +60,7 @@ type Entry struct {
 	URI         string         `json:"uri,omitzero"`
 	URITemplate string         `json:"uriTemplate,omitzero"`
 	Description string         `json:"description,omitzero"`
-	Other       jsontext.Value `json:",embed"` // the remaining members, such as inputSchema
+	Other       jsontext.Value `json:",embed"` //nolint:staticcheck // this JSON library's option for the remaining members
 }
 
 // ListTools lists the tools as an assistant sees them.

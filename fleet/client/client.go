@@ -111,7 +111,7 @@ type reply struct {
 	Resources     []Entry                 `json:"resources"`
 	Templates     []Entry                 `json:"resourceTemplates"`
 	Prompts       []Entry                 `json:"prompts"`
-	Other         jsontext.Value          `json:",embed"`
+	Other         jsontext.Value          `json:",embed"` //nolint:staticcheck // an option of this JSON library
 }
 
 type progressParams struct {
