@@ -101,7 +101,7 @@ func BenchmarkMillionLogEntries(b *testing.B) {
 		"journalctl --grep", "journalctl -r --since -1h --grep 'request 7 from'", "request 7 from")
 
 	began := time.Now()
-	call(b, h.gateway, "list_logs", harness.Args{"since": "1h", "summary": true, "limit": 1}, `"app-3.service":50000`)()
+	call(b, h.gateway, "list_logs", harness.Args{"since": "1h", "summary": true, "limit": 1}, `"app-4.service":50000`)()
 	figure("list_logs, a summary of a million entries", "%.1f s; the node with its worker peaks at %.1f MB (goal 100)",
 		time.Since(began).Seconds(), memoryOf(b, h.MainPID(b, "fleet-node")).peak)
 }
