@@ -56,7 +56,7 @@ func (u webUser) request(ctx context.Context, route, body string, headers ...str
 // do sends a request such as "POST /mcp". A status of 0 is any.
 func (u webUser) do(status int, route, body string, headers ...string) webReply {
 	u.t.Helper()
-	res, err := u.request(u.t.Context(), route, body, headers...) //nolint:bodyclose // closed at the test's end
+	res, err := u.request(u.t.Context(), route, body, headers...)
 	harness.Must(u.t, err)
 	u.t.Cleanup(func() { res.Body.Close() })
 	reply := webReply{u.t, res.StatusCode, res.Header, bufio.NewReader(res.Body)}
@@ -137,7 +137,7 @@ func TestHTTPForScripts(t *testing.T) {
 	t.Run("a closed request ends its command", func(t *testing.T) {
 		ctx, hangUp := context.WithCancel(t.Context())
 		s := newSleeper(t)
-		go demo.request(ctx, "POST /mcp", s.call(t)) //nolint:errcheck,bodyclose // no response comes
+		go demo.request(ctx, "POST /mcp", s.call(t)) //nolint:errcheck // no response comes
 		s.diesOf(t, hangUp)
 	})
 	t.Run("public pages tell nothing of the fleet", func(t *testing.T) {

@@ -105,7 +105,7 @@ func connectSDK(t *testing.T, transport mcp.Transport, revision string) *sdkClie
 			return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"confirm": true}}, nil
 		},
 		ResourceUpdatedHandler: func(context.Context, *mcp.ResourceUpdatedNotificationRequest) { c.updates.Add(1) },
-		LoggingMessageHandler:  func(context.Context, *mcp.LoggingMessageRequest) { c.logs.Add(1) }, //nolint:staticcheck // older revisions have it
+		LoggingMessageHandler:  func(context.Context, *mcp.LoggingMessageRequest) { c.logs.Add(1) },
 	}).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
 	harness.Must(t, err)
 	if agreed := c.InitializeResult().ProtocolVersion; agreed != revision {

@@ -108,7 +108,7 @@ func (f *front) request(route, token, body string, headers ...string) *http.Requ
 // do sends a request such as "POST /mcp", and checks its status.
 func (f *front) do(status int, route, token, body string, headers ...string) *response {
 	f.t.Helper()
-	res, err := f.client.Do(f.request(route, token, body, headers...)) //nolint:bodyclose // closed at the test's end
+	res, err := f.client.Do(f.request(route, token, body, headers...))
 	must(f.t, err)
 	f.t.Cleanup(func() { res.Body.Close() })
 	r := &response{f.t, res.StatusCode, res.Header, bufio.NewReader(res.Body), res.Body.Close}
@@ -134,10 +134,10 @@ func (r *response) rest() string {
 	return string(data)
 }
 
-func (r *response) json(pairs ...string) mcptest.Message {
+func (r *response) json(pairs ...string) {
 	r.t.Helper()
 	r.wantHeader("Content-Type", "application/json")
-	return mcptest.Message(r.rest()).Want(r.t, pairs...)
+	mcptest.Message(r.rest()).Want(r.t, pairs...)
 }
 
 func (r *response) wantHeader(name, want string) {

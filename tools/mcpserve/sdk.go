@@ -30,7 +30,7 @@ func (s *Server) newSDKServer() *mcp.Server {
 			Prompts:     &mcp.PromptCapabilities{},
 			Resources:   &mcp.ResourceCapabilities{Subscribe: true},
 			Completions: &mcp.CompletionCapabilities{},
-			Logging:     &mcp.LoggingCapabilities{},
+			Logging:     &mcp.LoggingCapabilities{}, //nolint:staticcheck // deprecated, but every revision that is served has it
 		},
 		SetCacheable: func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = private },
 	})
