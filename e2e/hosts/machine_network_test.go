@@ -142,10 +142,10 @@ func testMachineTrace(t *testing.T, f *testfleet.Fleet) {
 	f.Hosts[0].Await(t, `busybox ping -c 1 -W 1 10.83.0.2`)
 	for target, want := range map[string]string{"10.83.0.2": "true 10.82.0.2 10.83.0.2", "10.83.1.1": "false 10.82.0.2 network is unreachable"} {
 		got := testfleet.Run[network.Probe](t, f.Admin, "probe_network", `{"kind":"trace","target":"`+target+`"}`)
-		route := fmt.Sprint(*got.Reached)
+		route := []string{fmt.Sprint(*got.Reached)}
 		for _, hop := range got.Hops {
-			route += strings.TrimRight(" "+hop.Address+" "+hop.Problem, " ")
+			route = append(route, strings.TrimSpace(hop.Address+" "+hop.Problem))
 		}
-		wantSame(t, target, want, route)
+		wantSame(t, target, want, strings.Join(route, " "))
 	}
 }

@@ -55,8 +55,21 @@ type Device struct {
 }
 
 func readDevices(root string, call *tool.Call, kind string) (Devices, error) {
-	read := map[string]func(string) ([]Device, []string, error){"pci": readPCI, "usb": readUSB, "dmi": readDMI, "modules": readModules}[kind]
-	devices, notes, err := read(root)
+	var (
+		devices []Device
+		notes   []string
+		err     error
+	)
+	switch kind {
+	case "pci":
+		devices, notes, err = readPCI(root)
+	case "usb":
+		devices, err = readUSB(root)
+	case "dmi":
+		devices, notes, err = readDMI(root)
+	default:
+		devices, err = readModules(root)
+	}
 	if missing, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrNotExist) {
 		notes = []string{"this host reports no " + kind + ": it has no " + missing.Path}
 	} else if err != nil {
@@ -95,11 +108,11 @@ func readPCI(root string) (devices []Device, notes []string, err error) {
 	return devices, notes, nil
 }
 
-func readUSB(root string) (devices []Device, _ []string, err error) {
+func readUSB(root string) (devices []Device, err error) {
 	bus := filepath.Join(root, "sys/bus/usb/devices")
 	entries, err := os.ReadDir(bus)
 	if len(entries) == 0 {
-		return nil, nil, err
+		return nil, err
 	}
 	names := readIDs(root, "usb.ids")
 	for _, e := range entries {
@@ -114,7 +127,7 @@ func readUSB(root string) (devices []Device, _ []string, err error) {
 			Vendor: cmp.Or(vendorName, get("manufacturer")), Product: cmp.Or(productName, get("product")),
 		})
 	}
-	return devices, nil, nil
+	return devices, nil
 }
 
 func driverOf(bus, device string) string {
@@ -141,7 +154,7 @@ func readDMI(root string) (devices []Device, notes []string, err error) {
 	return devices, notes, nil
 }
 
-func readModules(root string) (modules []Device, _ []string, err error) {
+func readModules(root string) (modules []Device, err error) {
 	text, err := os.ReadFile(filepath.Join(root, "proc/modules"))
 	number := func(s string) *int64 {
 		if n, err := strconv.ParseInt(s, 10, 64); err == nil {
@@ -157,7 +170,7 @@ func readModules(root string) (modules []Device, _ []string, err error) {
 		}
 	}
 	slices.SortFunc(modules, func(a, b Device) int { return strings.Compare(a.ID, b.ID) })
-	return modules, nil, err
+	return modules, err
 }
 
 // idNames is the text of pci.ids or usb.ids: lines of "CODE  name", each

@@ -58,7 +58,7 @@ func TestListSysctls(t *testing.T) {
 	if got := show(tooltest.NewCall(t), `{"key":"net.ipv4.tcp_fastopen_key"}`); !redact.HasPlaceholder(got) {
 		t.Error(got)
 	}
-	if err := tooltest.Fail(t, tooltest.NewCall(t), list, `{"key":"net.ipv4.ip_foward"}`, "sysctl_not_found"); !strings.Contains(err.Message, `"net.ipv4.ip_forward"?`) {
+	if err := tooltest.Fail(t, tooltest.NewCall(t), list, `{"key":"net.ipv4.ip_forwrd"}`, "sysctl_not_found"); !strings.Contains(err.Message, `"net.ipv4.ip_forward"?`) {
 		t.Error(err)
 	}
 

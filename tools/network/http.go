@@ -32,7 +32,7 @@ func defineHTTP(resolver *net.Resolver) *tool.Tool {
 		Limit:      tool.Destinations,
 		CheckLimit: checkDestination,
 		Touches: func(a httpArgs) tool.Targets {
-			_, e, _ := parseURL(a.URL)
+			e, _ := parseURL(a.URL)
 			return tool.Targets{Destinations: []string{e.String()}}
 		},
 		Timeout: func(a httpArgs) time.Duration { return time.Duration(a.Timeout+2) * time.Second },
@@ -89,7 +89,7 @@ func (a httpArgs) effect() tool.Effect {
 
 // Validate checks the URL and the headers before anything is sent.
 func (a httpArgs) Validate() error {
-	if _, _, err := parseURL(a.URL); err != nil {
+	if _, err := parseURL(a.URL); err != nil {
 		return tool.Invalid("invalid_url", "url: %v", err)
 	}
 	for name, value := range a.Headers {
@@ -106,17 +106,16 @@ func (a httpArgs) Validate() error {
 	return nil
 }
 
-func parseURL(text string) (*url.URL, endpoint, error) {
+func parseURL(text string) (endpoint, error) {
 	u, err := url.Parse(text)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" { // the error would repeat a password
-		return nil, endpoint{}, errors.New("write a whole URL that starts with http:// or https://")
+		return endpoint{}, errors.New("write a whole URL that starts with http:// or https://")
 	}
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]), 10, 16)
 	if err != nil || port == 0 {
-		return nil, endpoint{}, errors.New("the port must be a number from 1 to 65535")
+		return endpoint{}, errors.New("the port must be a number from 1 to 65535")
 	}
-	e, err := newEndpoint(u.Hostname(), uint16(port))
-	return u, e, err
+	return newEndpoint(u.Hostname(), uint16(port))
 }
 
 // An exchange is one request with its redirects, each on a connection of its own.
@@ -129,7 +128,7 @@ type exchange struct {
 
 // RoundTrip sends one request to the endpoint that its URL names, through the guard.
 func (x *exchange) RoundTrip(req *http.Request) (*http.Response, error) {
-	_, e, err := parseURL(req.URL.String())
+	e, err := parseURL(req.URL.String())
 	if err != nil {
 		return nil, tool.Failed("bad_redirect", "the server redirected to %.200q: %v", req.URL.Redacted(), err)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,15 +89,16 @@ func TestStuckMountsCostOneWaitAndOneProbeEach(t *testing.T) {
 		var waiting atomic.Int32
 		recovered := make(chan struct{})
 		ask := func(path string) (space, error) {
-			if path != "/fine" {
-				waiting.Add(1)
-				<-recovered
+			if path == "/fine" {
+				return space{size: 10, free: 5, available: 5}, nil
 			}
-			return space{size: 10, free: 5, available: 5}, nil
+			waiting.Add(1)
+			<-recovered
+			return space{}, syscall.ESTALE
 		}
 		stuck := func() (names string) {
 			for _, f := range measure(t.Context(), ask, mounts, false) {
-				if names += fmt.Sprint(f.Mountpoint, " ", f.Stuck, " "); f.Stuck == (f.UsedPercent != nil) {
+				if names += fmt.Sprint(f.Mountpoint, " ", f.Stuck, " "); (f.Unknown == "") != (f.UsedPercent != nil) {
 					t.Errorf("%+v", f)
 				}
 			}
