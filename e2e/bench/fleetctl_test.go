@@ -70,5 +70,7 @@ func warmMasters(b *testing.B, hosts int) string {
 			return err == nil
 		})
 	}
+	// With no key left, a peer that missed its master would fail, not just seem slow.
+	harness.Must(b, os.Remove(sshd.IdentityFile))
 	return config
 }
