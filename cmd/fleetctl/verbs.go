@@ -78,6 +78,9 @@ func (a *app) place(root *cobra.Command, c *toolCommand) *cobra.Command {
 // ensureGroup returns the subcommand of that name, made for the tool if there is none.
 func ensureGroup(parent *cobra.Command, name string, d *tool.Description) *cobra.Command {
 	if cmd := subcommand(parent, name); cmd != nil {
+		if cmd.GroupID == groupManage && manual.IsGroup(cmd) && !d.Fleet {
+			cmd.GroupID = groupChange // a verb of both kinds, such as reload
+		}
 		return cmd
 	}
 	cmd := group(name, "")

@@ -40,6 +40,10 @@ func TestEveryToolMakesSoundCommands(t *testing.T) {
 			if cmd, rest, _ := root.Find(p.words); len(rest) > 0 || manual.IsGroup(cmd) || cmd.Long != d.Doc {
 				t.Errorf("%s: %q leads to %s", d.Name, text, cmd.CommandPath())
 			}
+			// A built-in command runs without the catalogue, so it would never reach the tool.
+			if subcommand(a.rootCommand(), p.words[0]) != nil {
+				t.Errorf("%s: %q begins with a built-in command", d.Name, text)
+			}
 			for _, s := range p.slots {
 				if d.Args.Find(s.name) == nil && s.name != hostArgument {
 					t.Errorf("%s: %q has no argument %s", d.Name, text, s.name)

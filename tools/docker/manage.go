@@ -30,7 +30,7 @@ var manageContainer = tool.Define(tool.Spec[manageArgs, ManageResult]{
 	Commands: []string{
 		"start docker CONTAINER action=start", "stop docker CONTAINER action=stop", "restart docker CONTAINER action=restart",
 		"kill docker CONTAINER action=kill", "pause docker CONTAINER action=pause", "unpause docker CONTAINER action=unpause",
-		"remove docker CONTAINER action=remove",
+		"delete docker CONTAINER action=remove",
 	},
 	Limit:   tool.Containers,
 	Touches: func(a manageArgs) tool.Targets { return a.Container.targets() },
