@@ -156,7 +156,7 @@ func (g *Gateway) Reload(user string) (reloaded builtin.Reloaded, err error) {
 	}
 	before, fresh := g.now.Load(), config.Settings
 	config.Settings = before.Settings
-	config.DefaultHost, config.Gateways = fresh.DefaultHost, fresh.Gateways
+	config.DefaultHost, config.Gateways, config.ApprovalTTL = fresh.DefaultHost, fresh.Gateways, fresh.ApprovalTTL
 	g.apply(config)
 	g.links.Retry()
 	g.router.Results.Close() // they were read under grants that may be gone

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
 	"fleetmcp/fleet/membership"
 	"fleetmcp/fleet/state"
+	"fleetmcp/gateway/jobs"
 	"fleetmcp/gateway/web"
 	"fleetmcp/sshauth"
 	"fleetmcp/sshauth/audit"
@@ -26,6 +29,7 @@ type daemon struct {
 	address  *net.TCPAddr       // of ssh
 	web      *web.Server        // nil without HTTP
 	gossip   *membership.Member // nil without gossip
+	jobs     *jobs.Manager
 	renewals chan struct{}
 	peers    sync.Map // of *peerGateway, by address
 	// seeds are the other gateways' gossip addresses.
@@ -76,8 +80,14 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 		}
 	}
 
+	d.jobs = jobs.Open(ctx, jobs.Options{
+		Dir: filepath.Join(StateDir(g.dirs), "jobs"), Router: g.router, Tools: g.mcp.Tools(),
+		ApprovalTTL: func() time.Duration { return g.now.Load().ApprovalTTL.Duration },
+	})
+
 	g.daemon = d
 	g.refresh()
+	tasks.Go(func() error { d.jobs.Run(); return nil })
 	tasks.Go(func() error { return d.ssh.Serve(ctx, sshListener) })
 	tasks.Go(func() error { return g.keepHouse(ctx) })
 	if d.web != nil {

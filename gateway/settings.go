@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"fleetmcp/fleet/builtin"
 	"fleetmcp/fleet/membership"
@@ -36,13 +37,15 @@ type Settings struct {
 	// gateway of the fleet, this one included. The default is this machine's addresses.
 	Gateways    tomlfile.Strings `toml:"gateways,omitempty"`
 	DefaultHost string           `toml:"default_host,omitempty"`
-	HTTP        web.Config       `toml:"http"`
-	Audit       audit.Options    `toml:"audit,omitempty"`
+	// ApprovalTTL is how long a call waits for a second person.
+	ApprovalTTL tomlfile.Duration `toml:"approval_ttl"`
+	HTTP        web.Config        `toml:"http"`
+	Audit       audit.Options     `toml:"audit,omitempty"`
 }
 
 // DefaultSettings returns the value of each setting that gateway.toml omits.
 func DefaultSettings() Settings {
-	return Settings{Listen: ":" + inventory.GatewayPort, Gossip: ":" + membership.Port, HTTP: web.DefaultConfig()}
+	return Settings{Listen: ":" + inventory.GatewayPort, Gossip: ":" + membership.Port, ApprovalTTL: tomlfile.Duration{Duration: time.Hour}, HTTP: web.DefaultConfig()}
 }
 
 // LoadSettings reads gateway.toml.
@@ -69,6 +72,9 @@ func LoadSettings(dirs state.Dirs) (Settings, error) {
 func (s *Settings) check() error {
 	if s.Listen == "" {
 		return errors.New(`listen is empty: to serve this machine alone, write "127.0.0.1:2200"`)
+	}
+	if s.ApprovalTTL.Duration <= 0 {
+		return errors.New("approval_ttl must be longer than nothing")
 	}
 	if s.DefaultHost != "" {
 		if _, err := inventory.ParseSelector(s.DefaultHost); err != nil {

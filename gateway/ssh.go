@@ -73,6 +73,7 @@ func (g *Gateway) operations(peer *server.Peer) admin.Handlers {
 	case roleGateway:
 		syncRoster.Handle(ops, g.answerSync)
 	default:
+		g.daemon.jobs.Offer(ops, peer.User)
 		g.router.OfferCanI(ops, peer.User, Catalogue())
 		forAdmins(g, ops, peer, admin.Invite, g.invite)
 		forAdmins(g, ops, peer, admin.ListInvites, g.listInvites)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"fleetmcp/node/worker"
 	"fleetmcp/sshauth"
 	"fleetmcp/sshauth/audit"
+	"fleetmcp/tools/command"
 	"fleetmcp/tools/redact"
 	"fleetmcp/tools/tool"
 )
@@ -48,9 +50,22 @@ func (n *Node) serveLink(ctx, stopping context.Context, user string, conn io.Rea
 	return gateway.Serve(ctx, g.answer)
 }
 
-// answer is the path of a gateway's call on a node.
-func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(tool.Event)) (out tool.Output, err error) {
-	entry := audit.Entry{Event: audit.Call, Via: g.user, Status: tool.StatusOK}
+func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(tool.Event)) (tool.Output, error) {
+	order, err := link.DecodeOrder(request)
+	switch key := (keptKey{g.user, order.Caller, order.ID}); {
+	case err != nil || !route.ValidID(order.ID) || sshauth.ValidName(order.Caller) != nil:
+		return tool.Output{}, tool.Invalid("invalid_request", "this is not an order with an id and a caller")
+	case order.Tool == link.Recall:
+		return g.kept.recall(ctx, key, string(order.Args))
+	case order.Kept:
+		return g.kept.run(ctx, key, func(ctx context.Context) (tool.Output, error) { return g.call(ctx, order, events) })
+	}
+	return g.call(ctx, order, events)
+}
+
+// call is the path of a gateway's call on a node.
+func (g *gatewayLink) call(ctx context.Context, order *link.Order, events func(tool.Event)) (out tool.Output, err error) {
+	entry := audit.Entry{Event: audit.Call, CallID: order.ID, User: order.Caller, Via: g.user, Status: tool.StatusOK}
 	defer func() {
 		if err != nil {
 			entry.Fail(err)
@@ -60,8 +75,7 @@ func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(to
 		g.audit.Record(&entry)
 	}()
 
-	order, err := g.decode(request, &entry)
-	if err != nil {
+	if err := g.decode(order, &entry); err != nil {
 		return out, err
 	}
 	attempts, err := g.authorise(order)
@@ -84,22 +98,17 @@ func (g *gatewayLink) answer(ctx context.Context, request []byte, events func(to
 	return out, err
 }
 
-func (g *gatewayLink) decode(request []byte, entry *audit.Entry) (*link.Order, error) {
-	order, err := link.DecodeOrder(request)
-	if err != nil || !route.ValidID(order.ID) || sshauth.ValidName(order.Caller) != nil {
-		return nil, tool.Invalid("invalid_request", "this is not an order with an id and a caller")
-	}
-	entry.CallID, entry.User = order.ID, order.Caller
+func (g *gatewayLink) decode(order *link.Order, entry *audit.Entry) error {
 	t, err := g.tools.Find(strings.TrimPrefix(order.Tool, route.AskPrefix))
 	if err != nil {
-		return nil, tool.Failed("unknown_tool", "this host's agent has no tool %.40q: upgrade it", order.Tool)
+		return tool.Failed("unknown_tool", "this host's agent has no tool %.40q: upgrade it", order.Tool)
 	}
 	entry.Tool = order.Tool
 	if order.Input, err = t.Decode(order.Args); err != nil {
-		return nil, err
+		return err
 	}
 	entry.Args = order.Input.Audit(g.redactor)
-	return order, nil
+	return nil
 }
 
 // attempt is one way in which a call is allowed, as far as that can be told without the machine.
@@ -163,6 +172,9 @@ func errNotGateway(user string) error {
 // run has a worker try the attempts in order, until one is within its limits.
 func (n *Node) run(ctx context.Context, in *tool.Input, job worker.Job, attempts []attempt, events func(tool.Event)) (out tool.Output, used attempt, err error) {
 	job.Tool, job.Args, job.Undoes = in.Tool.Name, in.Raw, n.undoer != nil
+	if list, ok := in.Args.(*command.ListJobsArgs); ok && list.JobID == "" && len(attempts) > 1 {
+		return n.listJobs(ctx, in, job, attempts)
+	}
 	var first *tool.Error
 	for _, used = range attempts {
 		used.account = cmp.Or(used.account, n.unprivileged)
@@ -181,6 +193,27 @@ func (n *Node) run(ctx context.Context, in *tool.Input, job worker.Job, attempts
 		return out, used, failure
 	}
 	return out, used, first
+}
+
+// listJobs asks the worker of each account, since each knows only its own jobs.
+func (n *Node) listJobs(ctx context.Context, in *tool.Input, job worker.Job, attempts []attempt) (out tool.Output, used attempt, err error) {
+	var lists []command.JobList
+	for i, a := range attempts {
+		if slices.IndexFunc(attempts, func(other attempt) bool { return other.account == a.account }) < i {
+			continue
+		}
+		var list command.JobList
+		if out, used, err = n.run(ctx, in, job, attempts[i:i+1], nil); err == nil {
+			err = json.Unmarshal(out.JSON, &list)
+		}
+		// An account that cannot run here has no jobs here.
+		if err != nil && !slices.Contains([]string{"unknown_account", "account_unavailable"}, tool.AsError(err).Code) {
+			return out, used, err
+		}
+		lists = append(lists, list)
+	}
+	out, err = in.Encode(command.Combine(in.Query, nil, lists), nil)
+	return out, used, err
 }
 
 type connectedAtKey struct{}

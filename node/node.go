@@ -43,6 +43,7 @@ type Node struct {
 	tools        tool.Catalogue // those that workers run
 	workers      *worker.Pool
 	audit        *audit.Log
+	kept         *keptCalls
 	// redactionKey serves direct calls. It is the fleet's, once the node is enrolled.
 	redactionKey []byte
 	router       *route.Router
@@ -68,7 +69,7 @@ func newNode(dirs state.Dirs, settings Settings, unprivileged string, redactionK
 	}
 	n := &Node{
 		dirs: dirs, settings: settings, unprivileged: unprivileged, redactionKey: redactionKey, tools: tools.Host(),
-		workers: worker.NewPool(settings.workerOptions(dirs, unprivileged)), audit: audit.New(settings.Audit),
+		workers: worker.NewPool(settings.workerOptions(dirs, unprivileged)), audit: audit.New(settings.Audit), kept: newKeptCalls(),
 	}
 	n.audit.Write = hush.Append
 	n.router = &route.Router{
@@ -148,7 +149,7 @@ func (n *Node) Describe(*inventory.Host) builtin.Host {
 }
 
 func (n *Node) hello() link.Hello {
-	hello := link.Hello{Agent: release.Version(), Account: n.unprivileged}
+	hello := link.Hello{Agent: release.Version(), Account: n.unprivileged, Instance: n.kept.currentInstance()}
 	if system := machine.ReadSystem("os").OS; system != nil {
 		hello.OS = system.Name
 	}

@@ -104,7 +104,7 @@ func decide(q Question, grants []*Grant) (Decision, error) {
 		d.Permits = append(d.Permits, Permit{g.Name, account, limit, g.RevealSecrets, g.maxHosts()})
 		// The work that is followed may have been done as any account that the grant names.
 		for _, name := range g.RunAs {
-			if other, _ := g.account(name, q.Unprivileged); t.Follows != nil && t.Effect.Changes() && q.Account == "" && !isGlob(name) && other != account {
+			if other, _ := g.account(name, q.Unprivileged); t.Follows != nil && q.Account == "" && !isGlob(name) && other != account {
 				d.Permits = append(d.Permits, Permit{g.Name, other, limit, g.RevealSecrets, g.maxHosts()})
 			}
 		}

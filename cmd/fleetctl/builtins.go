@@ -3,6 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"fleetmcp/fleet/admin"
+
 	"fleetmcp/cmd/internal/manual"
 )
 
@@ -24,6 +26,9 @@ func (a *app) builtins() []*cobra.Command {
 		a.pingCommand(),
 		a.explainCommand(),
 		a.resourceCommand(),
+		a.approvalsCommand(),
+		a.verdictCommand(admin.Approve, "Let another user's waiting call run, once", "approved"),
+		a.verdictCommand(admin.Reject, "Turn another user's waiting call down", "rejected"),
 		a.inviteCommand(),
 		a.invitesCommand(),
 		a.labelCommand(),

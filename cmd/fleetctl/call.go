@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"fleetmcp/cmd/fleetctl/internal/console"
+	"fleetmcp/fleet/builtin"
 	"fleetmcp/fleet/client"
 	"fleetmcp/fleet/merge"
 	"fleetmcp/tools/tool"
@@ -165,6 +166,9 @@ func (r *answer) readRest(ctx context.Context, server *client.Client) error {
 func (a *app) show(r request, reply *answer) error {
 	p := a.printer()
 	p.Detailed, p.Asked = r.detailed, r.askedAbout()
+	if reply.parked() {
+		return errors.Join(p.Result(reply.json, builtin.StartRollout.Describe().Result), exitFailure)
+	}
 	var err error
 	if reply.fleet != nil {
 		err = p.Answer(reply.json, reply.fleet, r.tool.Result)

@@ -46,7 +46,8 @@ func needsHosts(d *tool.Description) bool {
 		f := d.Args.Find(hostArgument)
 		return f != nil && f.Required
 	}
-	return d.Effect.Changes()
+	// An id already says what is meant.
+	return d.Effect.Changes() && d.Args.Find("job_id") == nil
 }
 
 func (h *hostFlags) unmerged() bool { return h.merge != nil && !*h.merge }

@@ -18,9 +18,10 @@ type toolCommand struct {
 	app  *app
 	tool *tool.Description
 
-	args  arguments
-	files map[string]*string // local files that supply arguments
-	hosts hostFlags
+	args    arguments
+	files   map[string]*string // local files that supply arguments
+	hosts   hostFlags
+	rollout rolloutFlags
 }
 
 func (c *toolCommand) attach(cmd *cobra.Command) {
@@ -34,6 +35,11 @@ func (c *toolCommand) attach(cmd *cobra.Command) {
 		request, err := c.request(cmd, words)
 		if err != nil {
 			return err
+		}
+		if rollout, err := c.rollout.wrap(request); err != nil {
+			return err
+		} else if rollout != nil {
+			return c.app.rollOut(cmd.Context(), c.tool, rollout)
 		}
 		return c.app.run(cmd.Context(), request)
 	}
@@ -66,6 +72,9 @@ func (c *toolCommand) attach(cmd *cobra.Command) {
 			c.files[f.Name] = flags.String(f.Name+"-from", "", "read "+f.Name+" from this local `file`, or from stdin for -")
 			completeFlag(cmd, f.Name+"-from", completeLocalFile)
 		}
+	}
+	if needsHosts(c.tool) && !c.tool.Fleet {
+		c.rollout.add(cmd)
 	}
 }
 

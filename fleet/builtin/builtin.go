@@ -11,7 +11,9 @@ import (
 )
 
 // Tools returns the tools that both the gateway and a node serve.
-func Tools() tool.Catalogue { return tool.Catalogue{ListHosts, Whoami, GetResult, ReloadConfig} }
+func Tools() tool.Catalogue {
+	return tool.Catalogue{ListHosts, Whoami, GetResult, ReloadConfig, StartRollout}
+}
 
 // ListHosts lists the hosts on which the caller has a grant.
 var ListHosts = tool.Define(tool.Spec[ListHostsArgs, HostList]{
@@ -63,6 +65,8 @@ type Host struct {
 	OS       string           `json:"os,omitzero" table:"wide" doc:"as the host says"`
 	LastSeen time.Time        `json:"last_seen_utc,omitzero" merge:"volatile"`
 	Problem  string           `json:"problem,omitzero" doc:"why it cannot be reached"`
+	// Instance is that of the host's greeting.
+	Instance string `json:"-"`
 }
 
 // Whoami shows the caller and their grants.

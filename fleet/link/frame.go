@@ -66,6 +66,8 @@ type Hello struct {
 	// The rest is a node's word about itself: shown to people, and never a reason to allow anything.
 	OS      string `json:"os,omitzero"`
 	Account string `json:"account,omitzero"`
+	// Instance names the node's memory of kept calls: see [Recall].
+	Instance string `json:"instance,omitzero"`
 }
 
 // lenientText lets an error name a file whose name is not UTF-8.

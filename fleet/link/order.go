@@ -8,6 +8,17 @@ import (
 	"fleetmcp/tools/tool"
 )
 
+// Recall, as the tool of an order, asks what came of the kept call with the same
+// id and caller. Args is the Instance that it was sent to. The answer is that
+// call's own, or an error with one of the codes below.
+const Recall = "recall:"
+
+// The codes of a call that a node has no outcome of.
+const (
+	CodeNeverRan  = "never_ran" // and it never will
+	CodeForgotten = "forgotten" // it may have run
+)
+
 // Order is the request that a gateway sends to a node. Hosts with the same
 // grants share one, so it is encoded once. A change to its fields needs a new [Version].
 type Order struct {
@@ -18,6 +29,8 @@ type Order struct {
 	Permits []sshauth.Permit
 	// Approved is the consent that the gateway has obtained.
 	Approved sshauth.Approval
+	// Kept has the node finish the call even if the link is lost, and remember it for a [Recall].
+	Kept bool
 
 	// Input is Args decoded. It is not sent.
 	Input *tool.Input
@@ -37,6 +50,7 @@ func (o *Order) fields(c *wire.Coder) {
 		c.Limit(&p.Limit)
 		c.Bool(&p.Reveal)
 	})
+	c.Bool(&o.Kept)
 	c.Bytes(&o.Args)
 }
 

@@ -67,7 +67,7 @@ func (c *Call) orders(approved sshauth.Approval) map[*sshauth.Decision]*link.Ord
 		if d := target.Decision; d != nil && orders[d] == nil {
 			orders[d] = &link.Order{
 				ID: c.ID, Caller: c.User, Tool: c.Tool.Name, Args: c.Args, Input: c.Input,
-				Permits: d.Permits, Approved: approved,
+				Permits: d.Permits, Approved: approved, Kept: c.Kept,
 			}
 			for _, permit := range d.Permits {
 				grants = append(grants, permit.Grant)

@@ -24,6 +24,11 @@ func (r *Router) ownBody(c *Call) Body {
 	if r.Intercept != nil {
 		return r.Intercept(c)
 	}
+	if c.Tool == builtin.StartRollout {
+		return func(context.Context, *Call) (tool.Output, error) {
+			return tool.Output{}, tool.Failed("unsupported", `a rollout must outlive its client, so only "fleet-gateway serve" runs one`)
+		}
+	}
 	return nil
 }
 

@@ -93,6 +93,8 @@ type Call struct {
 	Input  *tool.Input
 	// Plan is set once the hosts are chosen.
 	Plan *Plan
+	// Kept asks the hosts to finish the call and remember it, whatever becomes of us.
+	Kept bool
 	// Entry is the call's line in the audit log, which each step adds to.
 	Entry audit.Entry
 }
@@ -101,7 +103,7 @@ type Call struct {
 func (r *Router) Call(ctx context.Context, req *tool.Request) (out tool.Output, err error) {
 	c := &Call{Request: req, ID: NewID(), View: r.Daemon.View()}
 	c.Entry = audit.Entry{Event: audit.Call, CallID: c.ID, User: req.User, Tool: req.Tool.Name, Status: tool.StatusOK}
-	defer func() { r.record(c, err) }()
+	defer func() { r.Record(c, err) }()
 
 	if err := r.Admit(c); err != nil {
 		return tool.Output{}, err
@@ -152,7 +154,8 @@ func (r *Router) Admit(c *Call) (err error) {
 	return nil
 }
 
-func (r *Router) record(c *Call, err error) {
+// Record audits a call that has ended.
+func (r *Router) Record(c *Call, err error) {
 	if _, asking := err.(*tool.Confirmation); asking { //nolint:errorlint // it is never wrapped
 		err = tool.Denied("confirmation_required", "the caller was asked to confirm")
 	}

@@ -262,7 +262,7 @@ func (l *Link) Unprivileged() string {
 func (l *Link) Describe() builtin.Host {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	row := builtin.Host{State: l.state, Address: l.way.Address, Via: string(l.way.Via), Agent: l.hello.Agent, OS: l.hello.OS, LastSeen: l.seen}
+	row := builtin.Host{State: l.state, Address: l.way.Address, Via: string(l.way.Via), Agent: l.hello.Agent, OS: l.hello.OS, Instance: l.hello.Instance, LastSeen: l.seen}
 	if l.way.Tunnelled {
 		row.Via = "tunnel"
 	} else if len(l.way.Jump) > 0 {

@@ -2,6 +2,7 @@ package command
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,6 +38,7 @@ var listJobs = tool.Define(tool.Spec[ListJobsArgs, JobList]{
 	Effect:   tool.Read,
 	Commands: []string{"get jobs [JOB_ID]"},
 	Sort:     "-started_utc",
+	Follows:  []string{"run_command", "execute_shell"},
 	Timeout:  func(a ListJobsArgs) time.Duration { return tool.DefaultTimeout + time.Duration(a.Wait)*time.Second },
 	Run:      readJobs,
 })
@@ -47,6 +49,7 @@ var cancelJob = tool.Define(tool.Spec[CancelJobArgs, Job]{
 	Doc:        "Ends your background command with its processes, or stops your rollout. Nothing is undone.",
 	Effect:     tool.Change,
 	Idempotent: true,
+	Follows:    []string{"run_command", "execute_shell"},
 	Commands:   []string{"cancel job JOB_ID"},
 	Run:        stopJob,
 })
@@ -89,20 +92,41 @@ type CancelJobArgs struct {
 type JobList struct {
 	Jobs []Job `json:"jobs" merge:"rows"`
 	tool.Page
+	Note string `json:"note,omitzero"`
+}
+
+// Combine returns one list of jobs, and of lists that have met the query's where already.
+func Combine(query *tool.Query, jobs []Job, lists []JobList) *JobList {
+	unfiltered := *query
+	unfiltered.Where = nil
+	filter, rows := tool.RowsFor[Job](query, nil), tool.RowsFor[Job](&unfiltered, nil)
+	jobs = slices.DeleteFunc(jobs, func(j Job) bool { return !filter.Match(&j) })
+	unlisted := 0
+	for _, list := range lists {
+		jobs, unlisted = append(jobs, list.Jobs...), unlisted+list.Total-len(list.Jobs)
+	}
+	for _, job := range jobs {
+		rows.Add(&job)
+	}
+	all := new(JobList)
+	all.Jobs, all.Page = rows.Page()
+	all.Total, all.Truncated = all.Total+unlisted, all.Truncated || unlisted > 0
+	return all
 }
 
 // Job is a background command or a rollout.
 type Job struct {
 	JobID      JobID          `json:"job_id" merge:"key"`
-	Kind       string         `json:"kind" doc:"command or rollout"`
-	State      string         `json:"state" doc:"of a command: running, succeeded, failed, timed_out, cancelled or lost"`
+	Host       string         `json:"host,omitzero" doc:"of a command, in a list of every host's"`
+	Kind       string         `json:"kind" doc:"command, rollout, or a call that needs approval"`
+	State      string         `json:"state" doc:"running, succeeded, failed or cancelled; timed_out or lost of a command; else pending_approval, rejected or expired"`
 	ExitCode   *int           `json:"exit_code,omitzero"`
 	Started    time.Time      `json:"started_utc" merge:"volatile" alias:"started"`
 	Ended      time.Time      `json:"ended_utc,omitzero" merge:"volatile" alias:"ended"`
 	Account    string         `json:"account,omitzero" table:"wide" doc:"that the command runs as"`
 	Summary    string         `json:"summary" doc:"what the job does"`
 	Note       string         `json:"note,omitzero" table:"wide"`
-	Progress   jsontext.Value `json:"progress,omitzero" table:"-" doc:"of a rollout"`
+	Progress   jsontext.Value `json:"progress,omitzero" table:"-" doc:"of a rollout or a call, when job_id is given: counts, and the hosts by outcome"`
 	Output     string         `json:"output,omitzero" redact:"done" merge:"text" table:"-" doc:"a page of stdout and stderr, when job_id is given"`
 	Dropped    int64          `json:"dropped_bytes,omitzero" unit:"bytes" table:"wide" doc:"output before this page that was not kept"`
 	NextCursor string         `json:"next_cursor,omitzero" table:"-" doc:"present while there is or may be more output"`
