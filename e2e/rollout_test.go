@@ -133,7 +133,6 @@ func TestRollouts(t *testing.T) {
 			t.Errorf("%+v", out)
 		}
 		harness.Refuses(t, f.Fleetctl(t, "tool", "execute_shell", "-H", "all", "--batch", "3", "--command", "exit 3"), "exit code 3")
-		t.Log(out.Stdout, out.Stderr, harness.Succeeds(t, f.Fleetctl(t, "get", "jobs")))
 	})
 	t.Run("grants are checked at each step, and an unreachable host is a failure", func(t *testing.T) {
 		l := newLedger(t, f)

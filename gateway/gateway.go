@@ -188,6 +188,13 @@ func (g *Gateway) Unprivileged(host *inventory.Host) string {
 	return ""
 }
 
+func (g *Gateway) instance(ctx context.Context, host string) string {
+	if l := g.links.Of(host); l != nil {
+		return l.Instance(ctx)
+	}
+	return ""
+}
+
 // Describe says how a host is doing. Of one that has not been linked since the start, the roster tells.
 func (g *Gateway) Describe(host *inventory.Host) builtin.Host {
 	l := g.links.Of(host.Name)

@@ -81,7 +81,7 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	}
 
 	d.jobs = jobs.Open(ctx, jobs.Options{
-		Dir: filepath.Join(StateDir(g.dirs), "jobs"), Router: g.router, Tools: g.mcp.Tools(),
+		Dir: filepath.Join(StateDir(g.dirs), "jobs"), Router: g.router, Tools: g.mcp.Tools(), Instance: g.instance,
 		ApprovalTTL: func() time.Duration { return g.now.Load().ApprovalTTL.Duration },
 	})
 

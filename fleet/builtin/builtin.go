@@ -65,8 +65,6 @@ type Host struct {
 	OS       string           `json:"os,omitzero" table:"wide" doc:"as the host says"`
 	LastSeen time.Time        `json:"last_seen_utc,omitzero" merge:"volatile"`
 	Problem  string           `json:"problem,omitzero" doc:"why it cannot be reached"`
-	// Instance is that of the host's greeting.
-	Instance string `json:"-"`
 }
 
 // Whoami shows the caller and their grants.

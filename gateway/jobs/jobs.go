@@ -38,6 +38,8 @@ type Options struct {
 	Dir    string
 	Router *route.Router
 	Tools  tool.Catalogue
+	// Instance returns what a recall must name for the host to say that a call never came.
+	Instance func(ctx context.Context, host string) string
 	// ApprovalTTL returns how long a call waits for its approval.
 	ApprovalTTL func() time.Duration
 }

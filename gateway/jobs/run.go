@@ -163,12 +163,13 @@ func (m *Manager) applyTo(j *job, host string, atOnce int) (in *tool.Input, outc
 
 // send checks the grants of the moment, records the step, and only then sends it.
 func (m *Manager) send(j *job, s *step, atOnce int) (_ *tool.Input, outcome merge.Outcome, err error) {
+	instance := m.Instance(m.ctx, s.Host)
 	c, refusal := m.authorise(j, s.Host, atOnce)
 	c.Entry.Message = "for " + j.ID
 	defer func() { m.Router.Record(c, refusal) }()
 	if refusal == nil && c.Input.Effect.Changes() {
 		c.Kept = true
-		s.Status, s.Call, s.Instance = stepSent, c.ID, m.Router.Daemon.Describe(c.Plan.Targets[0].Host).Instance
+		s.Status, s.Call, s.Instance = stepSent, c.ID, instance
 		if err := m.persist(j, event{Step: s}); err != nil {
 			return nil, outcome, err
 		}

@@ -258,11 +258,19 @@ func (l *Link) Unprivileged() string {
 	return ""
 }
 
+// Instance returns that of the host's greeting, or "" if no link can be had.
+func (l *Link) Instance(ctx context.Context) string {
+	if s, err := l.session(ctx); err == nil {
+		return s.client.Peer.Instance
+	}
+	return ""
+}
+
 // Describe says how the host is doing.
 func (l *Link) Describe() builtin.Host {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	row := builtin.Host{State: l.state, Address: l.way.Address, Via: string(l.way.Via), Agent: l.hello.Agent, OS: l.hello.OS, Instance: l.hello.Instance, LastSeen: l.seen}
+	row := builtin.Host{State: l.state, Address: l.way.Address, Via: string(l.way.Via), Agent: l.hello.Agent, OS: l.hello.OS, LastSeen: l.seen}
 	if l.way.Tunnelled {
 		row.Via = "tunnel"
 	} else if len(l.way.Jump) > 0 {
