@@ -163,7 +163,7 @@ func (a *app) execute(ctx context.Context, args []string) error {
 		ctx, cancel = context.WithTimeout(ctx, glanceTimeout)
 		defer cancel()
 	}
-	if !first.version && (len(first.words) == 0 || first.words[0] == verbRemove || subcommand(root, first.words[0]) == nil) {
+	if !first.version && (len(first.words) == 0 || subcommand(root, first.words[0]) == nil) {
 		switch tools, err := a.toolsFor(ctx, first); {
 		case err == nil:
 			a.addVerbs(root, tools)

@@ -16,9 +16,6 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-// verbRemove is a built-in command that the catalogue adds nouns to.
-const verbRemove = "remove"
-
 // administer asks the gateway for an operation that is served over SSH only.
 func administer[Request, Reply any](ctx context.Context, a *app, op admin.Op[Request, Reply], request Request) (reply Reply, err error) {
 	session, err := a.connect(ctx)
@@ -97,7 +94,7 @@ func (a *app) invitesCommand() *cobra.Command {
 
 func (a *app) removeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: verbRemove + " HOST", GroupID: groupManage, Short: "Revoke an enrolled host at once",
+		Use: "remove HOST", GroupID: groupManage, Short: "Revoke an enrolled host at once",
 		Long: "Revokes an enrolled host's key on every gateway, and ends its link. For admins. " +
 			"If the host is not to be trusted, also run rotate-gossip-key.",
 		Args: exactly(1), ValidArgsFunction: a.completeSelector,

@@ -199,9 +199,6 @@ func (m *Manager) vetCheck(user string, check *builtin.Check, selector string) e
 // conditionsOf reads where against a tool's rows, or else against its result, in
 // which a.b names a field inside another.
 func conditionsOf(d *tool.Description, where string) (conditions []tool.Condition, rows string, err error) {
-	if where == "" && d.Name == "http_request" {
-		where = "status<400"
-	}
 	var rowsErr error
 	if list := d.Rows(); list != nil && where != "" {
 		if conditions, rowsErr = tool.ParseWhere(where, list.Fields); rowsErr == nil {
