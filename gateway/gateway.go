@@ -45,6 +45,7 @@ type Gateway struct {
 	changing sync.Mutex // orders the making of snapshots
 
 	daemon *daemon // nil unless it serves
+	floor  []byte  // see heapFloor
 }
 
 // snapshot is the configuration and the roster, as one call sees them.
@@ -62,7 +63,7 @@ type member struct {
 
 // Open reads a gateway's configuration and state.
 func Open(dirs state.Dirs) (g *Gateway, err error) {
-	g = &Gateway{dirs: dirs}
+	g = &Gateway{dirs: dirs, floor: make([]byte, heapFloor)}
 	config, err := LoadConfig(dirs)
 	if err != nil {
 		return nil, err
