@@ -82,6 +82,15 @@ func TestResources(t *testing.T) {
 			}
 		}
 	})
+	t.Run("a disk has its counters", func(t *testing.T) {
+		disks := complete(demo, "disks://{name}/stats", "name", "")
+		if len(disks) == 0 {
+			t.Skip("this machine shows no disk")
+		}
+		if reply := read(demo, "disks://"+disks[0]+"/stats?host=node-1"); !strings.Contains(reply.At("result.contents.0.text"), `"read_bytes":`) {
+			t.Errorf("%s: %.600s", disks[0], reply)
+		}
+	})
 	t.Run("grants apply", func(t *testing.T) {
 		read(narrow, "file:///etc/os-release?host=node-1").Want(t, "result.contents.0.mimeType", "text/plain")
 		read(narrow, "file://"+file+"?host=node-1").Want(t, "error.data.status", "denied")

@@ -118,7 +118,7 @@ func TestToolsAndArgumentsAreThoseOfTheContract(t *testing.T) {
 		names = append(names, words[0])
 		declared, err := catalogue().Find(words[0])
 		if err != nil {
-			t.Log(err)
+			t.Error(err)
 			continue
 		}
 		effect := declared.Effect
