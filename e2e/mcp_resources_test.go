@@ -20,7 +20,9 @@ func TestResources(t *testing.T) {
 	t.Parallel()
 	policy := harness.Everything + "[grants.release]\nhosts = \"node-1\"\ntools = [\"read_file\"]\npaths = [\"/etc/os-release\", \"/usr/lib/os-release\"]\n"
 	narrowToken, _ := withTokenUser(&policy, "narrow", `"release"`)
-	f := harness.Start(t, harness.Options{Nodes: 2, Policy: policy})
+	policy += "[grants.watched]\nhosts = \"all\"\ntools = [\"@read\"]\napproval = \"second-person\"\n"
+	watchedToken, _ := withTokenUser(&policy, "watched", `"watched"`)
+	f := harness.Start(t, harness.Options{Nodes: 2, Policy: policy, Grants: []string{"everything"}})
 	demo, narrow := webAs(t, f, f.Token), webAs(t, f, narrowToken)
 	read := func(u webUser, uri string) mcptest.Message {
 		return u.post(mcptest.Request("1", "resources/read", fmt.Sprintf(`"uri":%q`, uri)))
@@ -100,6 +102,15 @@ func TestResources(t *testing.T) {
 		if hosts, paths := complete(narrow, "file:///{path}{?host}", "host", "node"), complete(narrow, "file:///{path}", "path", "/etc/"); !slices.Equal(hosts, []string{"node-1"}) || len(paths) > 0 {
 			t.Errorf("completed %q and %q", hosts, paths)
 		}
+	})
+	t.Run("only a tool's call asks for an approval", func(t *testing.T) {
+		watched := webAs(t, f, watchedToken)
+		read(watched, "os://uname?host=node-1").Want(t, "error.data.code", "approval_required")
+		watched.post(mcptest.Request("1", "resources/subscribe", `"uri":"os://uname?host=node-1"`), watched.session("")).Want(t, "error.data.code", "approval_required")
+		watched.do(http.StatusForbidden, "GET /systemd/system/status?host=node-1", "")
+		complete(watched, "network://interfaces/{name}", "name", "l")
+		watched.post(mcptest.Call("1", "get_system", `"host":"node-1"`, ""))
+		watched.post(mcptest.Call("1", "list_jobs", "", "")).Want(t, "result.structuredContent.total", "1")
 	})
 	t.Run("a subscriber hears of a lost host", func(t *testing.T) {
 		session := demo.session("")

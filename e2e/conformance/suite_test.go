@@ -94,11 +94,11 @@ func substitute(body []byte, header http.Header, fixtures map[string]string) []b
 	type params struct {
 		Name string                    `json:"name,omitzero"`
 		URI  string                    `json:"uri,omitzero"`
-		Rest map[string]jsontext.Value `json:",embed"`
+		Rest map[string]jsontext.Value `json:",embed"` //nolint:staticcheck // an option of this JSON library
 	}
 	var request struct {
 		Params params         `json:"params"`
-		Rest   jsontext.Value `json:",embed"`
+		Rest   jsontext.Value `json:",embed"` //nolint:staticcheck // an option of this JSON library
 	}
 	p := &request.Params
 	if json.Unmarshal(body, &request) != nil || fixtures[p.Name+p.URI] == "" {

@@ -123,6 +123,10 @@ func (r *Router) Call(ctx context.Context, req *tool.Request) (out tool.Output, 
 			return tool.Output{}, tool.Denied("approval_required", "the %s refused: the grant %s needs a second person to approve this call, which only a running gateway arranges",
 				r.Side, strings.Join(c.Plan.ApprovalBy, ", "))
 		}
+		if req.Indirect {
+			return tool.Output{}, tool.Denied("approval_required", "the %s refused: the grant %s needs a second person to approve this; call %s to ask for that",
+				r.Side, strings.Join(c.Plan.ApprovalBy, ", "), req.Tool.Name)
+		}
 		return r.Park(c)
 	case sshauth.Confirm:
 		if err := c.Confirm(); err != nil {

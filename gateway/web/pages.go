@@ -109,7 +109,7 @@ func (s *Server) managerStates(r *http.Request, caller mcphttp.Caller, scope str
 	if err != nil || !valid {
 		return nil, tool.Invalid("invalid_query", "give host, and perhaps run_as, once each; write & in a selector as %%26")
 	}
-	out, err := s.opts.Backend.Call(r.Context(), &tool.Request{User: caller.User, Tool: t, Args: encoded, Unmerged: true})
+	out, err := s.opts.Backend.Call(r.Context(), &tool.Request{User: caller.User, Tool: t, Args: encoded, Unmerged: true, Indirect: true})
 	if err != nil {
 		return nil, err
 	}

@@ -168,7 +168,9 @@ func (r *request) content(uri string) (mime string, text []byte, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	out, err := r.run(r.newCall(res.tool, res.args))
+	call := r.newCall(res.tool, res.args)
+	call.Indirect = true
+	out, err := r.run(call)
 	if err != nil {
 		return "", nil, err
 	}
@@ -204,6 +206,6 @@ func (r *request) resourceError(uri string, err error) *Error {
 
 // fetch makes a call whose whole answer the server reads for itself.
 func (s *Session) fetch(ctx context.Context, t *tool.Tool, args []byte) ([]byte, error) {
-	out, err := s.server.call(ctx, &tool.Request{User: s.user, Tool: t, Args: args, Unmerged: true})
+	out, err := s.server.call(ctx, &tool.Request{User: s.user, Tool: t, Args: args, Unmerged: true, Indirect: true})
 	return out.JSON, err
 }

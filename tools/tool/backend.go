@@ -25,6 +25,9 @@ type Request struct {
 	Budget int
 	// Unmerged asks for one entry per host.
 	Unmerged bool
+	// Indirect marks a call made for a resource, a completion or a status page,
+	// which has no way to wait for an approval.
+	Indirect bool
 	// Confirmed is the Digest of a Confirmation that the user has just accepted.
 	Confirmed string
 	// Progress, if set, takes reports until Call returns. It must not block.
