@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 LDFLAGS := -s -w -X fleetmcp/fleet/release.version=$(VERSION)
 export CGO_ENABLED := 0
 
-.PHONY: build test demo references manuals test-hosts conformance bench lint clean
+.PHONY: build test demo install packages references manuals test-hosts conformance bench lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -12,6 +12,27 @@ test:
 
 demo: build
 	bin/fleetctl demo
+
+PREFIX ?= /usr/local
+
+# Compiles only what is stale, so after "make", "sudo make install" needs no Go.
+install: bin/fleetctl
+	manuals=$$(mktemp -d) && trap 'rm -rf "$$manuals"' EXIT && cmd/internal/manual/install-files.sh bin "$$manuals" && \
+	cmd/internal/packaging/install.sh bin "$$manuals" '$(DESTDIR)' '$(PREFIX)' $$(cd bin && echo fleet*)
+
+bin/fleetctl: go.mod $(shell find . -name '*.go' ! -name '*_test.go' ! -path './e2e/*')
+	$(MAKE) build
+
+# For one machine's .deb alone: make packages PLATFORMS=linux/amd64 FORMATS=deb
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+FORMATS ?= deb rpm archive
+# With false, the programs hold this folder's path, and share Go's cache with "make build".
+TRIMPATH ?= true
+NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+packages:
+	VERSION='$(VERSION)' LDFLAGS='$(LDFLAGS)' DIST='$(DIST)' PLATFORMS='$(PLATFORMS)' FORMATS='$(FORMATS)' \
+	TRIMPATH='$(TRIMPATH)' NFPM='$(NFPM)' cmd/internal/packaging/packages.sh
 
 # Rewrites docs/tools.md and docs/cli.md.
 references:

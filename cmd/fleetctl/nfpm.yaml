@@ -1,0 +1,2 @@
+name: fleetctl
+description: Command line for a fleetmcp fleet of Linux servers
