@@ -58,7 +58,7 @@ func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*admin.Credentia
 		return nil, err
 	}
 	keyPath := hostKeyPath(dirs)
-	if _, unenrolled := os.Stat(enrolmentPath(dirs)); unenrolled == nil {
+	if Enrolled(dirs) {
 		keyPath += ".new" // a removed key stays revoked
 		defer os.Remove(keyPath)
 		defer os.Remove(keyPath + ".pub")
@@ -82,6 +82,12 @@ func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*admin.Credentia
 		state.Save(enrolmentPath(dirs), enrolmentFormat, credentials),
 		replace(policyPath, policy), replace(dirs.Path(SettingsFile), text),
 	)
+}
+
+// Enrolled reports whether this host has joined a fleet, which may since have removed it.
+func Enrolled(dirs state.Dirs) bool {
+	_, err := os.Stat(enrolmentPath(dirs))
+	return err == nil
 }
 
 func (o JoinOptions) settings(dirs state.Dirs) (Settings, error) {

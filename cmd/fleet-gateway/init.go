@@ -6,8 +6,11 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"syscall"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"fleetmcp/cmd/internal/manage"
@@ -15,6 +18,9 @@ import (
 	"fleetmcp/gateway"
 	"fleetmcp/sshauth"
 )
+
+// adminKey is made for a first user who has no key.
+const adminKey = "admin_key"
 
 func initCommand(dirs *state.Dirs) *cobra.Command {
 	o := gateway.InitOptions{Settings: gateway.DefaultSettings()}
@@ -32,6 +38,11 @@ func initCommand(dirs *state.Dirs) *cobra.Command {
 	flags.StringVar(&o.CA, "ca", "", "serve the same fleet as the gateway whose ca_key is in this `file`")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// Each file states its mode. Under sudo's stricter mask, the gateway's account could read none of them.
+		syscall.Umask(0o022)
+		if _, err := os.Stat(dirs.Path("node.toml")); err == nil && !flags.Changed("gossip") {
+			o.Settings.Gossip = ":2203" // this machine's node has the usual port
+		}
 		public, identity, err := firstKey(*key, *dirs)
 		if err != nil {
 			return err
@@ -41,20 +52,44 @@ func initCommand(dirs *state.Dirs) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		// A key that was made for the person is theirs, also if they came through sudo.
+		if uid, noSudo := strconv.Atoi(os.Getenv("SUDO_UID")); noSudo == nil && os.Geteuid() == 0 && identity == dirs.Path(adminKey) {
+			if err := os.Lchown(identity, uid, -1); err != nil {
+				return err
+			}
+		}
+		save := []string{"fleetctl", "context", "save", "local", "--gateway", made.Address, "--known-hosts", made.KnownHosts}
 		if identity != "" {
-			identity = " --identity " + identity
+			save = append(save, "--identity", identity)
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), `Wrote %s. The user %s may read every host, and enrol more.
 Host key: %s
 
 Next:
-  fleet-gateway serve        # or: systemctl enable --now fleet-gateway
-  fleetctl context save local --gateway %s --known-hosts %s%s
+  %s
+  %s
   fleetctl invite web-1
-`, dirs.Config, o.User, sshauth.KeyLine(made.HostKey), made.Address, made.KnownHosts, identity)
+`, dirs.Config, o.User, sshauth.KeyLine(made.HostKey), startCommand(*dirs), shellescape.QuoteCommand(save))
 		return err
 	}
 	return cmd
+}
+
+// startCommand returns the one way to start this gateway. Where it has an account, root
+// must not run it: that would leave files in its state that the account cannot open.
+func startCommand(dirs state.Dirs) string {
+	_, noAccount := user.Lookup(gateway.Account)
+	switch {
+	case noAccount == nil && dirs.Config == state.SystemConfigDir:
+		return "sudo systemctl enable --now fleet-gateway"
+	case dirs != state.Default():
+		return "fleet-gateway serve --config-dir " + shellescape.Quote(dirs.Config)
+	case noAccount == nil:
+		return "fleet-gateway serve    # as you; for the system's service, run init with sudo"
+	case os.Getenv("SUDO_USER") != "":
+		return "sudo fleet-gateway serve"
+	}
+	return "fleet-gateway serve"
 }
 
 // firstKey returns a public key's line, and the private key's file where that is known.
@@ -71,7 +106,7 @@ func firstKey(given string, dirs state.Dirs) (line, identity string, err error) 
 		}
 	}
 	if given == "" {
-		identity = dirs.Path("admin_key")
+		identity = dirs.Path(adminKey)
 		if err := os.MkdirAll(dirs.Config, 0o755); err != nil {
 			return "", "", err
 		}

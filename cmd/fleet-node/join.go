@@ -3,10 +3,14 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"syscall"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"fleetmcp/fleet/admin"
@@ -33,6 +37,7 @@ With "-" the token is read from standard input, where other accounts cannot see 
 	listen := flags.String("listen", "", "the `address` of the node's SSH server (default :2201)")
 	gossip := flags.String("gossip", "", "the `address` for gossip, or empty for none (default :2202)")
 	start := flags.Bool("start", true, "enable and start "+unit+" if it is installed")
+	ifNew := flags.Bool("if-new", false, "do nothing if this host is enrolled: for scripts that run again")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if flags.Changed("listen") {
@@ -41,6 +46,18 @@ With "-" the token is read from standard input, where other accounts cannot see 
 		if flags.Changed("gossip") {
 			o.Gossip = gossip
 		}
+		if *ifNew && node.Enrolled(*dirs) {
+			cmd.PrintErrln("this host is enrolled already")
+			return nil
+		}
+		systemctl := func(verb string) *exec.Cmd { return exec.CommandContext(cmd.Context(), "systemctl", verb, unit) }
+		installed := func() bool { return systemctl("cat").Run() == nil }
+		// A forgotten sudo would use up the token and the name, for a node that nothing starts.
+		if os.Geteuid() != 0 && *start && !flags.Changed("config-dir") && installed() {
+			return errors.New("run this with sudo, to enrol the host's " + unit + "; for a node of your own account, add --start=false")
+		}
+		// Each file states its mode. Under sudo's stricter mask, no worker could pass through the state folder.
+		syscall.Umask(0o022)
 		if o.Token, err = readToken(args[0], cmd.InOrStdin()); err != nil {
 			return err
 		}
@@ -49,9 +66,8 @@ With "-" the token is read from standard input, where other accounts cannot see 
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "joined as %s\n", joined.Name)
-		systemctl := func(verb string) *exec.Cmd { return exec.CommandContext(cmd.Context(), "systemctl", verb, unit) }
-		if !*start || dirs.Config != state.SystemConfigDir || systemctl("cat").Run() != nil {
-			cmd.PrintErrf("start it with: fleet-node serve --config-dir %s\n", dirs.Config)
+		if !*start || dirs.Config != state.SystemConfigDir || !installed() {
+			cmd.PrintErrf("start it with: fleet-node serve --config-dir %s\n", shellescape.Quote(dirs.Config))
 			return nil
 		}
 		for _, verb := range []string{"enable", "restart"} {
@@ -59,6 +75,7 @@ With "-" the token is read from standard input, where other accounts cannot see 
 				return fmt.Errorf("the host is enrolled, but systemctl %s %s failed: %s", verb, unit, output)
 			}
 		}
+		cmd.PrintErrf("%s is running, and starts at boot\n", unit)
 		return nil
 	}
 	return cmd
