@@ -116,6 +116,7 @@ func (n *Node) Serve(stopping context.Context, ready func()) error {
 	slog.Info("serving", "name", n.View().DefaultHost, "listen", settings.Listen, "account", n.unprivileged,
 		"host_key", sshauth.KeyLine(n.hostKey.PublicKey()))
 	ready()
+	hush.UnmapProgram()
 	return tasks.Wait()
 }
 

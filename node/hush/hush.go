@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package hush keeps Go's runtime from waking more threads than a small call needs.
+// Package hush keeps an agent light: it wakes no more threads than a small
+// call needs, and holds little memory between calls (see [Rest]).
 //
 // Any system call wakes the runtime's monitor thread, which then looks around
 // every 20 µs until the process is idle again. For an agent that wakes for a

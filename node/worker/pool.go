@@ -11,6 +11,7 @@ import (
 
 	"fleetmcp/fleet/link"
 	"fleetmcp/fleet/link/wire"
+	"fleetmcp/node/hush"
 	"fleetmcp/tools/command"
 	"fleetmcp/tools/tool"
 )
@@ -41,6 +42,7 @@ type Options struct {
 // Pool starts workers on demand, and replaces those that crash or hang.
 type Pool struct {
 	running sync.WaitGroup
+	rest    hush.Rest // of the node, whose every call comes by here
 
 	mu      sync.Mutex // guards the rest, and each process's busy and retired
 	options Options
@@ -62,6 +64,7 @@ func (p *Pool) Protected() []string {
 
 // Run has the account's worker do a job. Its error is always a *tool.Error.
 func (p *Pool) Run(ctx context.Context, account string, in *tool.Input, job *Job, events func(tool.Event)) (tool.Output, error) {
+	defer p.rest.Stir()
 	request := wire.Pack(job.fields)
 	ctx, cancel := context.WithTimeout(ctx, in.Timeout+overtime)
 	defer cancel()

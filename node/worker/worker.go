@@ -87,6 +87,7 @@ func Main(tools tool.Catalogue) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
+	hush.UnmapProgram()
 	ctx := context.Background()
 	node, err := link.Accept(ctx, inheritedPipes(), link.Hello{})
 	if err != nil {
@@ -121,6 +122,7 @@ type worker struct {
 	setup
 	tools tool.Catalogue
 	cores cores
+	rest  hush.Rest
 	last  atomic.Pointer[keyedRedactor]
 }
 
@@ -130,6 +132,7 @@ type keyedRedactor struct {
 }
 
 func (w *worker) run(ctx context.Context, request []byte, events func(tool.Event)) (tool.Output, error) {
+	defer w.rest.Stir()
 	var job Job
 	if err := wire.Unpack(request, job.fields); err != nil {
 		return tool.Output{}, err
