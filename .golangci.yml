@@ -13,7 +13,7 @@ linters:
     - unparam
   settings:
     errcheck:
-      exclude-functions: [fleetmcp/tools/tool/tooltest.Fail, fleetmcp/e2e/testhost/testfleet.Fail, fleetmcp/e2e/harness.Fails]
+      exclude-functions: [fleetmcp/tools/tool/tooltest.Fail, fleetmcp/e2e/testhost/testfleet.Fail, fleetmcp/e2e/harness.Fails, fleetmcp/e2e/harness.Try]
   exclusions:
     presets: [std-error-handling]
 issues:

@@ -32,10 +32,10 @@ const (
 func TestReferencesAreFresh(t *testing.T) {
 	t.Parallel()
 	f := harness.Start(t, harness.Options{Nodes: 1})
-	commands := harness.Succeeds(t, f.Fleetctl(t, "manual", "markdown"))
-	for _, daemon := range []string{"fleet-gateway", "fleet-node"} {
-		commands += harness.Succeeds(t, exec.Command(harness.Program(daemon), "manual", "markdown"))
+	manual := func(daemon string) string {
+		return harness.Succeeds(t, exec.Command(harness.Program(daemon), "manual", "markdown"))
 	}
+	commands := harness.Succeeds(t, f.Fleetctl(t, "manual", "markdown")) + manual("fleet-gateway") + manual("fleet-node")
 	for path, want := range map[string]string{
 		"../docs/tools.md": generatedNotice + toolsIntroduction + harness.Succeeds(t, f.Fleetctl(t, "manual", "tools")),
 		"../docs/cli.md":   generatedNotice + commandsIntroduction + commands,

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -40,11 +41,11 @@ func newLedger(t *testing.T, f *harness.Fleet) ledger {
 
 // step goes on with the given script, in which $node is the node's name.
 func (l ledger) step(then string) harness.Args {
-	script := "case $(cut -d' ' -f4 /proc/$PPID/stat) in "
+	script := []byte("case $(cut -d' ' -f4 /proc/$PPID/stat) in ")
 	for _, node := range l.f.Nodes {
-		script += fmt.Sprintf("%d) node=%s;; ", node.PID(), node.Name)
+		script = fmt.Appendf(script, "%d) node=%s;; ", node.PID(), node.Name)
 	}
-	return harness.Args{"command": script + "esac; echo $node >> " + l.path + "; " + then}
+	return harness.Args{"command": fmt.Sprintf("%s esac; echo $node >> %s; %s", script, l.path, then)}
 }
 
 func (l ledger) entries() []string {
@@ -54,9 +55,7 @@ func (l ledger) entries() []string {
 
 func rollout(step harness.Args, more harness.Args) harness.Args {
 	args := harness.Args{"host": "all", "tool": "execute_shell", "arguments": step}
-	for name, value := range more {
-		args[name] = value
-	}
+	maps.Copy(args, more)
 	return args
 }
 

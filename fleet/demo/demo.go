@@ -141,7 +141,7 @@ func (f *Fleet) startGateway(ctx context.Context) (err error) {
 	}
 	var tokenEntry string
 	f.Token, tokenEntry = sshauth.NewToken(time.Time{})
-	if f.policy, err = f.Options.policy(sshauth.KeyLine(key.PublicKey()), tokenEntry); err != nil {
+	if f.policy, err = f.policyWith(sshauth.KeyLine(key.PublicKey()), tokenEntry); err != nil {
 		return err
 	}
 	http, err := f.Reserve()

@@ -53,8 +53,8 @@ func prepare(dir string) error {
 	return errors.Join(os.MkdirAll(dir, 0o711), os.WriteFile(filepath.Join(dir, markFile), nil, 0o644))
 }
 
-// policy returns the grants with the demo's user added.
-func (o Options) policy(key, token string) (string, error) {
+// policyWith returns the grants with the demo's user added.
+func (o Options) policyWith(key, token string) (string, error) {
 	text := cmp.Or(strings.TrimPrefix(o.Grants, "\ufeff"), defaultGrants)
 	var given sshauth.Policy
 	if err := tomlfile.Decode("the grants", []byte(text), &given); err != nil {

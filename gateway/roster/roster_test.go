@@ -27,7 +27,7 @@ func TestGatewaysConverge(t *testing.T) {
 				f.Merge(*fleets[random.IntN(3)])
 			case !enrolled:
 				f.Members[fmt.Sprint("key-", step)] = Member{Name: name, Enrolled: now}
-			case random.IntN(3) == 0:
+			case random.IntN(4) == 0:
 				removed[key] = f.Remove(name, now)
 			default:
 				m := f.Members[key]
