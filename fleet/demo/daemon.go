@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -58,15 +59,17 @@ func (d *Daemon) Start(ctx context.Context) error {
 	cmd.Stdout, cmd.Stderr = log, log
 	// Its own group, so that Ctrl-C reaches the demo alone; and it ends even if the demo is killed.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-	if err := cmd.Start(); err != nil {
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		defer close(exited)
+		runtime.LockOSThread() // the signal comes when this thread ends, so nobody else may end it
+		started <- cmd.Start()
+		_ = cmd.Wait()
+	}()
+	if err := <-started; err != nil {
 		return err
 	}
-	exited := make(chan struct{})
 	d.process, d.exited = cmd.Process, exited
-	go func() {
-		_ = cmd.Wait()
-		close(exited)
-	}()
 	for !bytes.Contains(d.Log()[before:], []byte("INFO serving")) {
 		select {
 		case <-exited:
