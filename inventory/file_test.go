@@ -83,3 +83,23 @@ func TestAppendKeepsTheFileOrChangesNothing(t *testing.T) {
 		t.Errorf("got %q", data)
 	}
 }
+
+func FuzzHostsFile(f *testing.F) {
+	f.Add("[hosts.web-1]\naddress = '[::1]:22'\nvia = 'sshd'\nuser = 'u'\njump = ['j']\nlabels = { role = ['a', 'b'] }\n[jumps.j]\nuser = 'u'\n")
+	f.Add("\ufeff[hosts]\r\na = { host_key = '" + testKey + "' }\r\nb.via = 'local'\r\n[jumps]\r\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		file, err := parse("hosts.toml", []byte(text))
+		if err != nil {
+			return
+		}
+		for _, h := range file.Hosts {
+			s, err := ParseSelector(h.Name)
+			if err != nil {
+				t.Fatalf("the host %q cannot be named: %v", h.Name, err)
+			}
+			if selected, _ := s.Resolve(file.Hosts); len(selected) != 1 || selected[0] != h {
+				t.Errorf("%q selects %v", h.Name, Names(selected))
+			}
+		}
+	})
+}
