@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 LDFLAGS := -s -w -X fleetmcp/fleet/release.version=$(VERSION)
 export CGO_ENABLED := 0
 
-.PHONY: build test demo install packages references manuals test-hosts conformance bench lint clean
+.PHONY: build test demo install packages references manuals test-hosts conformance chaos fuzz bench lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -48,6 +48,21 @@ test-hosts:
 
 conformance:
 	go test -tags conformance -count 1 ./e2e/conformance
+
+# Breaks a fleet under load, as root. DURATION=10m goes on with one fault at a time, and then also judges latency and memory.
+SEED ?= 1
+DURATION ?= 0s
+chaos:
+	go test -tags chaos -count 1 -timeout 0 -parallel 2 -v ./e2e/chaos -seed $(SEED) -duration $(DURATION)
+
+# Runs each fuzz target whose name matches FUZZ. An input that fails is saved under testdata/fuzz, where it is a test.
+FUZZ ?= .
+FUZZTIME ?= 20s
+fuzz:
+	@git grep -oE '^func Fuzz\w+' -- '*_test.go' | sed -E 's|/[^/]*:func||' | grep -E ' .*$(FUZZ)' | while read -r dir target; do \
+		echo "$$dir $$target"; \
+		go test ./$$dir -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5s -parallel 1 || exit; \
+	done
 
 # BENCH=ReadFile runs only the benchmarks that match. It needs root, for sshd and the test hosts.
 BENCH ?= .
