@@ -57,7 +57,7 @@ type Options struct {
 	Events func(tool.Event)
 	// Unasked is the longest result that may come without Reserve; 0 is any.
 	Unasked int
-	// Reserve waits until there is room for a longer result.
+	// Reserve, if set, waits until there is room for a longer result.
 	Reserve func(ctx context.Context, size int) error
 	// Linger is how long to wait, after ctx ends, for the other end to stop the work.
 	Linger time.Duration
@@ -118,7 +118,7 @@ func (c *Client) Call(ctx context.Context, request []byte, o Options) (tool.Outp
 			if r.offer == 0 {
 				return r.out, r.err
 			}
-			if o.Reserve(ctx, r.offer) == nil {
+			if o.Reserve == nil || o.Reserve(ctx, r.offer) == nil {
 				_ = c.stream.send(ctx, kindPull, id, nil, nil) // a failure shows as the link's end
 			}
 		case <-ctx.Done():

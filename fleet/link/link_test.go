@@ -59,6 +59,13 @@ func TestEachCallGetsItsOwnAnswer(t *testing.T) {
 	calls.Wait()
 }
 
+func TestALongResultComesToACallerThatReservesNothing(t *testing.T) {
+	request := make([]byte, 100)
+	if out, err := pair(t, echo).Call(t.Context(), request, Options{Unasked: 10}); len(out.JSON) != len(request) {
+		t.Errorf("got %d bytes: %v", len(out.JSON), err)
+	}
+}
+
 func TestASlowCallHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
 	client := pair(t, func(ctx context.Context, request []byte, events func(tool.Event)) (tool.Output, error) {
 		if string(request) == "slow" {
