@@ -149,6 +149,9 @@ func (g *Gateway) enrol(peer *server.Peer, r admin.JoinRequest) (credentials adm
 	if err != nil || hostKey.Type() != ssh.KeyAlgoED25519 {
 		return credentials, tool.Invalid("invalid_host_key", "the host key must be a plain Ed25519 key")
 	}
+	if hostKey.Verify(admin.JoinChallenge(peer.Conn), &r.Proof) != nil {
+		return credentials, tool.Denied("invalid_host_key", "the host has not shown that it holds this host key")
+	}
 	m := roster.Member{Enrolled: time.Now().UTC()}
 	if r.Address != "" {
 		from, _, _ := net.SplitHostPort(entry.From)

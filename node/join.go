@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/crypto/ssh"
 
 	"fleetmcp/fleet/admin"
 	"fleetmcp/fleet/state"
@@ -67,9 +69,8 @@ func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*admin.Credentia
 	if err != nil {
 		return nil, err
 	}
-	request.HostKey = sshauth.KeyLine(hostKey.PublicKey())
 
-	credentials, gateway, err := o.enrol(ctx, request)
+	credentials, gateway, err := o.enrol(ctx, request, hostKey)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +130,7 @@ func (o JoinOptions) request(s Settings) (r admin.JoinRequest, err error) {
 }
 
 // enrol asks the first gateway that takes the token, and returns its address.
-func (o JoinOptions) enrol(ctx context.Context, request admin.JoinRequest) (c admin.Credentials, gateway string, err error) {
+func (o JoinOptions) enrol(ctx context.Context, request admin.JoinRequest, hostKey ssh.Signer) (c admin.Credentials, gateway string, err error) {
 	addresses := o.Token.Addresses
 	if o.Gateway != "" {
 		addresses = []string{o.Gateway}
@@ -148,6 +149,11 @@ func (o JoinOptions) enrol(ctx context.Context, request admin.JoinRequest) (c ad
 		return c, "", fmt.Errorf("%w\n--gateway gives another address of the gateway that made the token", err)
 	}
 	defer conn.Close()
+	proof, err := hostKey.Sign(rand.Reader, admin.JoinChallenge(conn))
+	if err != nil {
+		return c, "", err
+	}
+	request.HostKey, request.Proof = sshauth.KeyLine(hostKey.PublicKey()), *proof
 	c, err = admin.Join.Call(ctx, conn, request)
 	return c, gateway, err
 }

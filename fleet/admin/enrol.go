@@ -52,9 +52,17 @@ type JoinRequest struct {
 	// Hostname stands in for Name with a reusable token.
 	Hostname string `json:"hostname,omitzero"`
 	HostKey  string `json:"host_key"`
+	// Proof is HostKey's signature of [JoinChallenge]. Without it, a token could
+	// give its name and labels to any host that trusts the gateway.
+	Proof ssh.Signature `json:"proof"`
 	// Address is where the node listens. With no host in it, the gateway takes the
 	// one that the request came from. Empty, the node dials out.
 	Address string `json:"address,omitzero"`
+}
+
+// JoinChallenge returns what a joining host signs, which is of no use on another connection.
+func JoinChallenge(conn ssh.ConnMetadata) []byte {
+	return append([]byte("fleetmcp join\x00"), conn.SessionID()...)
 }
 
 // Credentials are what a node holds as a member of a fleet.
