@@ -112,6 +112,26 @@ func TestRollouts(t *testing.T) {
 		} {
 			harness.Fails(t, f.Client, code, "start_rollout", rollout(l.step(""), more))
 		}
+		harness.Fails(t, f.Client, "invalid_arguments", "start_rollout", rollout(harness.Args{"command": "true", "background": " true"}, nil))
+		harness.Fails(t, f.Client, "invalid_settle", "start_rollout", harness.Args{
+			"host": "all", "tool": "write_file", "arguments": harness.Args{"path": l.path, "content": "x", "revert_after": 5}, "settle": "1m",
+		})
+		for want, check := range map[string]harness.Args{
+			"whatever it finds": {"tool": "list_processes", "arguments": harness.Args{"where": "name=nginx"}},
+			`no member "were"`:  {"tool": "get_system", "were": "x=1"},
+		} {
+			if failure := harness.Fails(t, f.Client, "invalid_check", "start_rollout", rollout(l.step(""), harness.Args{"check": check})); !strings.Contains(failure.Message, want) {
+				t.Errorf("%v: %s", check, failure.Message)
+			}
+		}
+		for want, check := range map[string]harness.Args{
+			"active_state=active":  {"tool": "get_service", "arguments": harness.Args{"unit": "nginx"}},
+			"status.state=running": {"tool": "inspect_docker", "arguments": harness.Args{"name": "web"}},
+		} {
+			if plan := harness.Call[builtin.Started](t, f.Client, "start_rollout", rollout(l.step(""), harness.Args{"check": check, "dry_run": true})); !strings.HasSuffix(plan.Check, want) {
+				t.Errorf("%v: %s", check, plan.Check)
+			}
+		}
 		plan := harness.Call[builtin.Started](t, f.Client, "start_rollout", rollout(l.step(""), harness.Args{"batch": 3, "dry_run": true}))
 		if !slices.Equal(plan.Batches, []string{"node-1", "node-[2-4]", "node-[5-6]"}) || plan.JobID != "" || len(l.entries()) > 0 {
 			t.Errorf("%v ran: %+v", l.entries(), plan)

@@ -12,7 +12,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"fleetmcp/e2e/harness"
 	"fleetmcp/e2e/testhost/testfleet"
+	"fleetmcp/fleet/builtin"
 	"fleetmcp/tools/docker"
 	"fleetmcp/tools/tool"
 )
@@ -24,6 +26,14 @@ func TestDockerChanges(t *testing.T) {
 		"unlisted": "tools = ['@all']\nrun_as = ['deploy']",
 	})
 	f.h.Run(t, `box app -u app -w /etc 'exec sleep 1000'; box db-old 'exec sleep 1000'`)
+	t.Run("a rollout checks a container as the account that changed it", func(t *testing.T) {
+		// The admin's first grant reads as an account that cannot reach the engine.
+		id := testfleet.Run[builtin.Started](t, f.Admin, "start_rollout",
+			`{"host":"all","tool":"manage_container","arguments":{"container":"app","action":"restart"},"settle":"0s"}`).JobID
+		if job := harness.AwaitJob(t, f.Admin, id); job.State != "succeeded" {
+			t.Errorf("%+v", job)
+		}
+	})
 	t.Run("every action", f.testActions)
 	t.Run("failed starts", f.testFailedStarts)
 	t.Run("names", f.testNames)

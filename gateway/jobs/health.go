@@ -21,6 +21,7 @@ import (
 type touched struct {
 	tool, action, unit, scope, reloadUnit, container, runAs string
 	background                                              bool
+	revertAfter                                             tool.Duration
 }
 
 func touchedBy(name string, args jsontext.Value) touched {
@@ -33,7 +34,12 @@ func touchedBy(name string, args jsontext.Value) touched {
 		}
 		return s
 	}
-	return touched{name, strings.ToLower(text("action")), text("unit"), text("scope"), text("reload_unit"), text("container"), text("run_as"), text("background") == "true"}
+	t := touched{
+		tool: name, action: strings.ToLower(text("action")), unit: text("unit"), scope: strings.ToLower(text("scope")), reloadUnit: text("reload_unit"),
+		container: text("container"), runAs: text("run_as"), background: strings.TrimSpace(text("background")) == "true",
+	}
+	_ = t.revertAfter.UnmarshalText([]byte(text("revert_after"))) // most have none
+	return t
 }
 
 // A watch is the default check: a read that shows whether a unit or a container is up.
@@ -94,23 +100,39 @@ func (s *spec) health() string {
 	switch w := touchedBy(s.Tool, s.Args).watch(); {
 	case s.Check != nil:
 		args, _ := json.Marshal(s.Check.Arguments, json.Deterministic(true))
-		return strings.TrimSuffix(fmt.Sprintf("%s %s succeeds with %s", s.Check.Tool, args, s.Check.Where), " with ")
+		return strings.TrimSuffix(fmt.Sprintf("%s %s succeeds with %s", s.Check.Tool, args, whereOf(s.Check)), " with ")
 	case w != nil:
 		return w.what + " is up and has not restarted"
 	}
 	return "the call has succeeded; nothing else is checked"
 }
 
+// look makes the read of a watch. Whoever may change a unit may see whether it is up, so the
+// change's grant serves: an earlier grant's account may see no containers, or another's units.
+func (m *Manager) look(j *job, host string, w *watch) ([]byte, error) {
+	result, err := m.askUnder(j, host, w.tool, w.args, true)
+	// A node's own policy may leave reading to another account than changing.
+	if err != nil && tool.AsError(err).Status == tool.StatusDenied && w.args.Scope != "user" {
+		if result, err := m.ask(j, host, w.tool, w.args); err == nil {
+			return result, nil
+		}
+	}
+	return result, err
+}
+
 // ask makes one call on one host as the job's owner. A result that reports a failure is an error.
 func (m *Manager) ask(j *job, host, name string, arguments any) ([]byte, error) {
+	return m.askUnder(j, host, name, arguments, false)
+}
+
+func (m *Manager) askUnder(j *job, host, name string, arguments any, grantOfChange bool) ([]byte, error) {
 	args, err := json.Marshal(arguments, json.Deterministic(true))
 	if err != nil {
 		return nil, err
 	}
 	c, err := m.call(j.Owner, name, args, host)
 	c.Entry.Message = "for " + j.ID
-	if _, watching := arguments.(watchArgs); watching && err == nil && (c.Plan.Allowed() == 0 || c.Plan.Approval != "") {
-		// Whoever may change a unit may see whether it is up, so the change's grant serves.
+	if err == nil && grantOfChange {
 		change, refusal := m.authorise(j, host, 1)
 		c.Plan, err = change.Plan, refusal
 	} else if err == nil && c.Plan.Approval != "" {
@@ -139,7 +161,7 @@ func errNeedsApproval(name string) error {
 // mark notes, right after the change, what a restart would alter.
 func (m *Manager) mark(j *job, host string) (mark string) {
 	if w := touchedBy(j.Tool, j.Args).watch(); w != nil && j.Check == nil {
-		if result, err := m.ask(j, host, w.tool, w.args); err == nil {
+		if result, err := m.look(j, host, w); err == nil {
 			mark, _ = w.judge(result)
 		}
 	}
@@ -154,7 +176,7 @@ func (m *Manager) healthy(j *job, s step) error {
 			return err
 		}
 	} else if w != nil {
-		result, err := m.ask(j, s.Host, w.tool, w.args)
+		result, err := m.look(j, s.Host, w)
 		if err != nil {
 			return fmt.Errorf("%s could not be checked: %w", w.what, err)
 		}
@@ -174,12 +196,12 @@ func (m *Manager) healthy(j *job, s step) error {
 		Change string `json:"change_id"`
 		RunAs  string `json:"run_as,omitzero"`
 	}{s.Change, t.runAs}); err != nil {
-		return fmt.Errorf("it could not be confirmed, so the host undoes it: %w", err)
+		return fmt.Errorf("it could not be confirmed: %w", err)
 	}
 	return nil
 }
 
-// vetCheck refuses a check that could never pass, before any host has the change.
+// vetCheck refuses a check that could never pass or never fail, before any host has the change.
 func (m *Manager) vetCheck(user string, check *builtin.Check, selector string) error {
 	c, err := m.plan(user, check.Tool, check.Arguments, selector)
 	switch {
@@ -189,11 +211,19 @@ func (m *Manager) vetCheck(user string, check *builtin.Check, selector string) e
 		return tool.Invalid("invalid_check", "check: %s can change a host, and a check must only read or probe", check.Tool)
 	case c.Plan.Approval != "":
 		return errNeedsApproval(check.Tool)
+	case whereOf(check) == "" && c.Input.Effect == tool.Read && c.Tool.Describe().Rows() != nil:
+		return tool.Invalid("invalid_check", `check: %s succeeds whatever it finds, so the check needs a where of its own, such as "total>0" or "total=0"`, check.Tool)
 	}
-	if _, _, err := conditionsOf(c.Tool.Describe(), check.Where); err != nil {
+	if _, _, err := conditionsOf(c.Tool.Describe(), whereOf(check)); err != nil {
 		return tool.Invalid("invalid_check", "check: %v", err)
 	}
 	return nil
+}
+
+// whereOf returns a check's condition. Reading a unit that has failed succeeds, and nobody means that by healthy.
+func whereOf(check *builtin.Check) string {
+	usual := map[string]string{"get_service": "active_state=active", "inspect_docker": "status.state=running"}
+	return cmp.Or(strings.TrimSpace(check.Where), usual[check.Tool])
 }
 
 // conditionsOf reads where against a tool's rows, or else against its result, in
@@ -228,7 +258,7 @@ func (m *Manager) check(j *job, host string) error {
 		return fmt.Errorf("its check failed: %w", err)
 	}
 	t, _ := m.Tools.Find(j.Check.Tool) // it has just been called
-	conditions, rows, err := conditionsOf(t.Describe(), j.Check.Where)
+	conditions, rows, err := conditionsOf(t.Describe(), whereOf(j.Check))
 	subjects := []jsontext.Value{result}
 	if rows != "" {
 		if err = json.Unmarshal(member(result, rows), &subjects); len(subjects) == 0 {

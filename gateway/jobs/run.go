@@ -256,6 +256,9 @@ func (m *Manager) verify(j *job, batch []string) error {
 				s.Status, s.Code, s.Message = tool.StatusUnknown, "unchecked", "it has the change, and the job was cancelled before its health was checked"
 			} else if err := m.healthy(j, j.stepOf(host)); err != nil {
 				s.Status, s.Code, s.Message = tool.StatusFailed, "unhealthy", "it has the change, but "+err.Error()
+				if j.stepOf(host).Change != "" {
+					s.Message += "; unconfirmed, it is undone once revert_after has passed"
+				}
 			}
 			return m.persist(j, event{Step: &s, Output: host + ": " + cmp.Or(s.Message, line) + "\n"})
 		})

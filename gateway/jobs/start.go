@@ -110,7 +110,8 @@ func (m *Manager) specOf(change *route.Call, args *builtin.RolloutArgs) (spec, e
 	}
 	canary, batch := min(args.Canary, len(hosts)), min(cmp.Or(args.Batch, max(1, min(widest, len(hosts)/5))), len(hosts))
 	s.Batches = slices.AppendSeq([][]string{hosts[:canary]}, slices.Chunk(hosts[canary:], batch))
-	if s.Check != nil || touchedBy(s.Tool, s.Args).watch() != nil {
+	touched := touchedBy(s.Tool, s.Args)
+	if s.Check != nil || touched.watch() != nil {
 		s.Settle = tool.Duration(defaultSettle)
 	}
 	s.Settle = *cmp.Or(args.Settle, &s.Settle)
@@ -118,10 +119,12 @@ func (m *Manager) specOf(change *route.Call, args *builtin.RolloutArgs) (spec, e
 	switch atOnce := max(canary, batch); {
 	case !change.Input.Effect.Changes() || change.Tool.Follows != nil:
 		return s, tool.Invalid("invalid_tool", "this call of %s needs no rollout: make it directly, on any number of hosts", args.Tool)
-	case touchedBy(s.Tool, s.Args).background:
+	case touched.background:
 		return s, tool.Invalid("invalid_arguments", "a rollout must see each command end: leave out background, and set timeout")
 	case time.Duration(s.Settle) > maxSettle:
 		return s, tool.Invalid("invalid_settle", "settle is at most %s", maxSettle)
+	case touched.revertAfter != 0 && touched.revertAfter <= s.Settle:
+		return s, tool.Invalid("invalid_settle", "the edit would undo itself before it is checked: make revert_after longer than settle, which is %s", time.Duration(s.Settle))
 	case atOnce > widest:
 		return s, tool.Denied("too_many_hosts", "the gateway refused: canary and batch cannot exceed your grant's max_hosts, which is %d", widest)
 	case s.Check != nil:

@@ -137,7 +137,9 @@ func hasEmptyHost(raw []byte) bool {
 func (f *Field) decode(value jsontext.Value, into reflect.Value) error {
 	code := "invalid_" + f.Name
 	err := json.Unmarshal(f.coerce(value), into.Addr().Interface(), json.RejectUnknownMembers(true))
-	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && semantic.Err != nil && f.Type != Integer && f.Type != Number {
+	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && errors.Is(err, json.ErrUnknownName) {
+		return Invalid(code, "%s has no member %.40q", f.Name, semantic.JSONPointer.LastToken())
+	} else if ok && semantic.Err != nil && f.Type != Integer && f.Type != Number {
 		return asInvalid(semantic.Err, code, f.Name+": ")
 	}
 	if err != nil {
