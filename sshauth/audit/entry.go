@@ -33,7 +33,7 @@ const (
 
 // Events lists the events.
 func Events() []Event {
-	return []Event{Call, Start, Refused, Login, LoginRefused, Logout, Forward, PolicyChange, Admin, Repair}
+	return []Event{Call, Start, Refused, Login, LoginRefused, Logout, Forward, PolicyChange, Admin, Repair, Revert}
 }
 
 // Entry is what happened. It never holds file contents or secrets.
