@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -149,5 +150,24 @@ func TestBadConfigurationIsNamed(t *testing.T) {
 	}
 	if counts := readEverywhere(t, f.Client, "all").Counts; counts.OK != 1 {
 		t.Errorf("the daemons do not go on serving: %+v", counts)
+	}
+}
+
+func TestTheFirstCallToAGatewayWithNoDaemonSeesItsHosts(t *testing.T) {
+	t.Parallel()
+	f := harness.Start(t, harness.Options{Nodes: 1})
+	account := "nobody"
+	if me, err := user.Current(); err == nil && me.Uid != "0" {
+		account = me.Username
+	}
+	for want, params := range map[string]string{
+		`"counts_by_state":{"up":1}`: `{"name":"list_hosts"}`,
+		`"hostname":`:                `{"name":"get_system","arguments":{"host":"node-1","sections":"hostname","run_as":"` + account + `"}}`,
+	} {
+		stdio := f.Gateway.Command(t.Context(), "stdio")
+		stdio.Stdin = strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":` + params + "}\n")
+		if out := harness.Succeeds(t, stdio); !strings.Contains(out, want) {
+			t.Errorf("%s: %s", params, out)
+		}
 	}
 }

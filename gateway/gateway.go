@@ -184,6 +184,7 @@ func (g *Gateway) Send(ctx context.Context, host *inventory.Host, order *link.Or
 // Unprivileged returns a host's unprivileged account, if it is linked.
 func (g *Gateway) Unprivileged(host *inventory.Host) string {
 	if l := g.links.Of(host.Name); l != nil {
+		l.AwaitFirst() // or a call that names the account would be refused for coming early
 		return l.Unprivileged()
 	}
 	return ""
@@ -201,6 +202,9 @@ func (g *Gateway) Describe(host *inventory.Host) builtin.Host {
 	l := g.links.Of(host.Name)
 	if l == nil {
 		return builtin.Host{State: builtin.Suspect}
+	}
+	if g.daemon == nil {
+		l.AwaitFirst() // a client's first call comes as the gateway starts
 	}
 	row := l.Describe()
 	if row.LastSeen.IsZero() {

@@ -30,6 +30,8 @@ const (
 	// failed within promptly, as a closed port does, and for no longer than secondChance.
 	promptly, secondChance = 500 * time.Millisecond, time.Second
 	maxHints               = 3
+	// firstChance is how long after its making a link is waited for by what does not need it.
+	firstChance = 3 * time.Second
 )
 
 // Link is the gateway's end of the link to one host, up or down.
@@ -40,6 +42,8 @@ type Link struct {
 	stop  context.CancelFunc
 	woken chan struct{}
 	live  atomic.Pointer[session]
+	made  time.Time
+	first <-chan struct{} // closed when the first attempt has ended
 
 	mu        sync.Mutex // guards the rest
 	addresses []string
@@ -55,7 +59,18 @@ type Link struct {
 func newLink(s *Set, way Way, addresses []string) *Link {
 	l := &Link{set: s, way: way, addresses: addresses, state: builtin.Suspect, woken: make(chan struct{}, 1), tried: make(chan struct{})}
 	l.ctx, l.stop = context.WithCancel(s.ctx)
+	l.made, l.first = time.Now(), l.tried
 	return l
+}
+
+// AwaitFirst waits a little for a new link's first attempt. The waits for links that were made together end together.
+func (l *Link) AwaitFirst() {
+	if left := firstChance - time.Since(l.made); left > 0 {
+		select {
+		case <-l.first:
+		case <-time.After(left):
+		}
+	}
 }
 
 // Name returns the host's name.
