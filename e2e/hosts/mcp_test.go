@@ -20,7 +20,7 @@ import (
 func TestMCPViewsOfARealHost(t *testing.T) {
 	t.Parallel()
 	token, entry := sshauth.NewToken(time.Time{})
-	f := testfleet.StartPolicy(t, 1, fmt.Sprintf("[users.monitor]\ntokens = [%q]\ngrants = ['admin-all']\n", entry))
+	f := testfleet.StartPolicy(t, 1, fmt.Sprintf("[users.monitor]\ntokens = [%q]\ngrants = ['admin-reads', 'everything']\n", entry))
 	h := f.Hosts[0]
 	h.Run(t, dockerSetup)
 	writeUnits(t, h, "/etc/systemd/system", map[string]string{
