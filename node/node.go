@@ -82,6 +82,10 @@ func newNode(dirs state.Dirs, settings Settings, unprivileged string, redactionK
 	return n
 }
 
+// ShareWorkers has a node that does not serve yet use the workers of another, and
+// so its protected paths. It is for measuring a large fleet on one machine.
+func (n *Node) ShareWorkers(of *Node) { n.workers = of.workers }
+
 // Close ends the workers, and closes the audit log.
 func (n *Node) Close() error {
 	n.workers.Close()

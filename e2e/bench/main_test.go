@@ -6,6 +6,7 @@ package bench
 import (
 	"cmp"
 	"fmt"
+	"log"
 	"os"
 	"slices"
 	"testing"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"fleetmcp/e2e/harness"
+	"fleetmcp/node/worker"
+	"fleetmcp/tools"
 )
 
 // A race is one job, done by fleetmcp and by a peer.
@@ -34,6 +37,12 @@ var report struct {
 func TestMain(m *testing.M) {
 	if os.Getenv(echoVariable) != "" {
 		serveEcho()
+	}
+	if len(os.Args) > 1 && os.Args[1] == worker.Arg { // of a node that runs in this process
+		if err := worker.Main(tools.Host()); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
 	code := harness.Main(m)
 	slices.SortFunc(report.races, func(a, b race) int { return cmp.Compare(a.ratio(), b.ratio()) })

@@ -5,9 +5,6 @@ package bench
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -80,7 +77,7 @@ type memory struct {
 func memoryOf(b *testing.B, pid int) (m memory) {
 	const megabyte = 1 << 20
 	var file, private float64
-	for _, member := range append(childrenOf(b, pid), pid) {
+	for _, member := range append(harness.Children(pid), pid) {
 		proc, err := procfs.NewProc(member)
 		harness.Must(b, err)
 		status, err := proc.NewStatus()
@@ -91,17 +88,4 @@ func memoryOf(b *testing.B, pid int) (m memory) {
 	}
 	m.together = (file + private) / megabyte
 	return m
-}
-
-func childrenOf(b *testing.B, pid int) (children []int) {
-	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-	harness.Must(b, err)
-	for _, thread := range threads {
-		list, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/children", pid, thread.Name()))
-		for word := range strings.FieldsSeq(string(list)) {
-			child, _ := strconv.Atoi(word)
-			children = append(children, child)
-		}
-	}
-	return children
 }

@@ -47,7 +47,7 @@ func BenchmarkIdleNode(b *testing.B) {
 
 // cpuOf returns how long every thread of a process and its children has run.
 func cpuOf(b *testing.B, pid int) (total time.Duration) {
-	for _, member := range append(childrenOf(b, pid), pid) {
+	for _, member := range append(harness.Children(pid), pid) {
 		threads, err := procfs.AllThreads(member)
 		harness.Must(b, err)
 		for _, thread := range threads {
