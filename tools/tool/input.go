@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"encoding"
 	"errors"
 	"fmt"
 	"reflect"
@@ -135,6 +136,9 @@ func hasEmptyHost(raw []byte) bool {
 }
 
 func (f *Field) decode(value jsontext.Value, into reflect.Value) error {
+	if f.decodePlain(value, into) {
+		return f.matchEnum(into)
+	}
 	code := "invalid_" + f.Name
 	err := json.Unmarshal(f.coerce(value), into.Addr().Interface(), json.RejectUnknownMembers(true))
 	if semantic, ok := errors.AsType[*json.SemanticError](err); ok && errors.Is(err, json.ErrUnknownName) {
@@ -150,6 +154,19 @@ func (f *Field) decode(value jsontext.Value, into reflect.Value) error {
 		return Invalid(code, "%s must be %s, not %.60s", f.Name, f.wanted(), value)
 	}
 	return f.matchEnum(into)
+}
+
+// decodePlain is the short way for the commonest argument, a sound string. Every hop takes it.
+func (f *Field) decodePlain(value jsontext.Value, into reflect.Value) bool {
+	text, plain := plainString(value)
+	if !plain || f.Type != String || into.Kind() != reflect.String {
+		return false
+	}
+	if self, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
+		return self.UnmarshalText([]byte(text)) == nil
+	}
+	into.SetString(text)
+	return true
 }
 
 // matchEnum gives v, or each of its elements, the declared spelling.
