@@ -78,7 +78,7 @@ func Open(dirs state.Dirs) (g *Gateway, err error) {
 	g.audit = audit.New(config.Audit)
 	g.links = links.NewSet(links.Options{
 		Hello:   link.Hello{Agent: release.Version(), RedactionKey: g.authority.redactionKey()},
-		Signers: g.signers, Linked: g.linked,
+		Signers: g.signers, ConfigDir: dirs.Config, Linked: g.linked,
 	})
 	g.router = &route.Router{
 		Side: sshauth.Gateway, Daemon: g, Audit: g.audit,

@@ -124,5 +124,6 @@ func (s Settings) workerOptions(dirs state.Dirs, unprivileged string) worker.Opt
 	return worker.Options{
 		Unprivileged: unprivileged, StateDir: filepath.Join(StateDir(dirs), "accounts"),
 		DockerSocket: s.DockerSocket, Protected: append(protected, s.Protect...),
+		GatewayState: filepath.Join(dirs.State, "gateway"),
 	}
 }

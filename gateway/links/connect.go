@@ -22,12 +22,23 @@ const connectTimeout = 10 * time.Second
 // session is one connection to a host, with its link.
 type session struct {
 	client  *link.Client
-	conn    *dial.Conn
+	conn    *dial.Conn // nil for the gateway's own machine
 	address string
+	standIn *standIn // nil unless the session began without an agent
+}
+
+// current returns the link that takes calls.
+func (s *session) current() *link.Client {
+	if s.standIn != nil && s.standIn.agent.Load() != nil {
+		return s.standIn.agent.Load()
+	}
+	return s.client
 }
 
 func (s *session) close() {
-	s.conn.Close() // first, since closing a channel would wait for a peer that does not read
+	if s.conn != nil {
+		s.conn.Close() // first, since closing a channel would wait for a peer that does not read
+	}
 	s.client.Close()
 }
 
@@ -35,8 +46,8 @@ func (s *session) close() {
 func (l *Link) connect(ctx context.Context, through *tunnel) (*session, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, connectTimeout, fmt.Errorf("no answer within %s", connectTimeout))
 	defer cancel()
-	if l.way.Via != inventory.ViaNode {
-		return nil, fmt.Errorf("via = %q is not supported", l.way.Via)
+	if l.way.Via == inventory.ViaLocal {
+		return l.startLocal(ctx)
 	}
 	conn, address, err := l.login(ctx, through)
 	if err != nil {
@@ -44,17 +55,26 @@ func (l *Link) connect(ctx context.Context, through *tunnel) (*session, error) {
 	}
 	s := &session{conn: conn, address: address}
 	connected := context.AfterFunc(ctx, func() { conn.Close() })
-	channel, err := dial.Subsystem(ctx, conn, link.Subsystem)
-	if errors.Is(err, dial.ErrNoSubsystem) {
-		err = errors.New(`the host gives this gateway no link: its policy needs gateway = true for this key, or, if it is an OpenSSH server, hosts.toml needs via = "sshd"`)
-	} else if err == nil {
-		s.client, err = link.Dial(ctx, wholeConnection{channel, conn}, l.set.options.Hello)
+	if l.way.Via == inventory.ViaSSHD {
+		err = l.linkThroughSSHD(ctx, s)
+	} else {
+		err = l.linkToNode(ctx, s)
 	}
 	if !connected() || err != nil {
 		conn.Close()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	return s, nil
+}
+
+func (l *Link) linkToNode(ctx context.Context, s *session) error {
+	channel, err := dial.Subsystem(ctx, s.conn, link.Subsystem)
+	if errors.Is(err, dial.ErrNoSubsystem) {
+		return errors.New(`the host gives this gateway no link: its policy needs gateway = true for this key, or, if it is an OpenSSH server, hosts.toml needs via = "sshd"`)
+	} else if err == nil {
+		s.client, err = link.Dial(ctx, wholeConnection{channel, s.conn}, l.set.options.Hello)
+	}
+	return err
 }
 
 // wholeConnection is a channel whose end is that of its connection. Closing the

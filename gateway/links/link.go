@@ -24,8 +24,6 @@ const (
 	// A host that falls silent is suspect after the first and a half, and down within their sum.
 	keepAliveInterval, keepAlivePatience = 3 * time.Second, 6 * time.Second
 	firstRedial, lastRedial              = 100 * time.Millisecond, 5 * time.Second
-	// refusedRedial keeps a wrong password from locking an account.
-	refusedRedial = 5 * time.Minute
 	// A call to a host that is down waits for one more attempt only if the last
 	// failed within promptly, as a closed port does, and for no longer than secondChance.
 	promptly, secondChance = 500 * time.Millisecond, time.Second
@@ -92,8 +90,8 @@ func (l *Link) keep() {
 				continue
 			}
 		case l.way.Via == inventory.ViaSSHD && errors.Is(err, dial.ErrLoginRefused):
-			l.failed(fmt.Errorf("%w; the next attempt is within %s, or at a reload", err, refusedRedial), false)
-			l.sleep(refusedRedial)
+			l.failed(fmt.Errorf("%w; the next attempt is within %s, or at a reload", err, dial.RefusalPause), false)
+			l.sleep(dial.RefusalPause)
 			continue
 		default:
 			l.failed(err, time.Since(began) < promptly)
@@ -221,13 +219,16 @@ func (l *Link) Call(ctx context.Context, order *link.Order, o link.Options) (too
 	if err != nil {
 		return tool.Output{}, err
 	}
+	if s.standIn != nil && !s.standIn.Serves(order) {
+		l.lookForAgent(ctx, s)
+	}
 	if order.Input.Tool.NewConnection {
 		if s, err = l.connectAgain(ctx, s); err != nil {
 			return tool.Output{}, l.unreachable(fmt.Errorf("no new connection could be made: %w", err))
 		}
 		defer s.close()
 	}
-	return s.client.Call(ctx, order.Encoded(), o)
+	return s.current().Call(ctx, order.Encoded(), o)
 }
 
 // Hint passes on what gossip says: that the host may be at an address, or has left.
@@ -268,7 +269,7 @@ func (l *Link) candidates() (all []string) {
 // Unprivileged returns the host's unprivileged account, once the host has said it.
 func (l *Link) Unprivileged() string {
 	if s := l.live.Load(); s != nil {
-		return s.client.Peer.Account
+		return s.current().Peer.Account
 	}
 	return ""
 }
@@ -276,7 +277,7 @@ func (l *Link) Unprivileged() string {
 // Instance returns that of the host's greeting, or "" if no link can be had.
 func (l *Link) Instance(ctx context.Context) string {
 	if s, err := l.session(ctx); err == nil {
-		return s.client.Peer.Instance
+		return s.current().Peer.Instance
 	}
 	return ""
 }
@@ -295,7 +296,8 @@ func (l *Link) Describe() builtin.Host {
 		row.Address = cmp.Or(row.Address, l.addresses[0])
 	}
 	if s := l.live.Load(); s != nil {
-		row.Address, row.LastSeen = s.address, s.client.Heard()
+		client := s.current()
+		row.Address, row.LastSeen, row.Agent, row.OS = s.address, client.Heard(), client.Peer.Agent, client.Peer.OS
 		if time.Since(row.LastSeen) > keepAliveInterval*7/4 {
 			row.State = builtin.Suspect
 		}

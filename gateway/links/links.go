@@ -37,6 +37,8 @@ type Way struct {
 // Options are what every link has in common.
 type Options struct {
 	Hello link.Hello
+	// ConfigDir is the gateway's, which the agent of its own machine shares and protects.
+	ConfigDir string
 	// Signers returns the gateway's own keys, for a node whose entry names none.
 	Signers func() []ssh.Signer
 	// Linked, if set, is told of each new link to an enrolled host, and the address that answered.
@@ -97,6 +99,7 @@ func (s *Set) Of(name string) *Link {
 
 // Retry has every host that is down dialled now, as after a change to a key or a password.
 func (s *Set) Retry() {
+	s.jumps.Retry()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, l := range s.links {

@@ -37,6 +37,8 @@ type Options struct {
 	DockerSocket string
 	// Protected are patterns of the paths that no grant opens.
 	Protected []string
+	// GatewayState is where a gateway on this machine would keep its keys. No worker becomes its owner, unless that is root.
+	GatewayState string
 }
 
 // Pool starts workers on demand, and replaces those that crash or hang.

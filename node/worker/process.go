@@ -18,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"fleetmcp/fleet/link"
+	"fleetmcp/sshauth/owner"
 	"fleetmcp/tools/machine/account"
 	"fleetmcp/tools/tool"
 )
@@ -136,6 +137,8 @@ func (o Options) setupFor(ctx context.Context, name string) (*setup, account.Use
 		return nil, user, tool.Failed("unknown_account", "this host has no account %q", name)
 	case err != nil:
 		return nil, user, err
+	case user.UID != 0 && owner.Is(o.GatewayState, int(user.UID)):
+		return nil, user, tool.Denied("account_unavailable", "the node refused: %s holds the keys of this machine's gateway, so no call runs as it", name)
 	default:
 		groups, err := user.GroupIDs(ctx)
 		if err != nil {

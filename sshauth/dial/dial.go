@@ -141,6 +141,9 @@ func (t Target) explain(err error) error {
 	if strings.Contains(err.Error(), "unable to authenticate") {
 		return fmt.Errorf("%w by %s: %s", ErrLoginRefused, t.Address, t.offered())
 	}
+	if strings.Contains(err.Error(), "Too many authentication failures") {
+		return fmt.Errorf("%w by %s, which takes only a few attempts: name the one key that fits", ErrLoginRefused, t.Address)
+	}
 	if errors.Is(err, io.EOF) {
 		return fmt.Errorf("%s closed the connection during the SSH handshake: %w", t.Address, io.EOF)
 	}

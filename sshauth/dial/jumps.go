@@ -2,7 +2,9 @@ package dial
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +14,9 @@ import (
 
 // jumpTimeout bounds the login to a jump host, and its silence afterwards.
 const jumpTimeout = 10 * time.Second
+
+// RefusalPause is how long a refused login is not tried again, which keeps a wrong password from locking an account.
+const RefusalPause = 5 * time.Minute
 
 // Jumps keeps one connection to each jump host for all the hosts behind it,
 // since OpenSSH takes only about ten handshakes at once. The zero value is ready.
@@ -25,6 +30,8 @@ type hop struct {
 	ready chan struct{}
 	conn  *Conn
 	err   error
+	// refused is when the login was, if it was. The hop is kept, so that the hosts behind it do not each try again.
+	refused time.Time
 }
 
 // Open returns the connection to the last of a chain of jump hosts, for
@@ -43,7 +50,7 @@ func (j *Jumps) Open(ctx context.Context, chain []string, logins map[string]*inv
 func (j *Jumps) open(ctx context.Context, id string, login *inventory.Login, through *Conn) (*Conn, error) {
 	j.mu.Lock()
 	h := j.hops[id]
-	if h == nil {
+	if h == nil || !h.refused.IsZero() && time.Since(h.refused) > RefusalPause {
 		if j.hops == nil {
 			j.hops = map[string]*hop{}
 		}
@@ -74,7 +81,18 @@ func (j *Jumps) hold(ctx context.Context, id string, h *hop, login *inventory.Lo
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	delete(j.hops, id)
+	if errors.Is(h.err, ErrLoginRefused) {
+		h.refused = time.Now()
+	} else {
+		delete(j.hops, id)
+	}
+}
+
+// Retry ends the pause after each refusal, as when a key or a password has changed.
+func (j *Jumps) Retry() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	maps.DeleteFunc(j.hops, func(_ string, h *hop) bool { return !h.refused.IsZero() })
 }
 
 // Close ends every connection, and with it those that lead through it.

@@ -19,3 +19,13 @@ func Copy(f *os.File, model fs.FileInfo) error {
 	}
 	return nil
 }
+
+// Is reports whether a file exists and belongs to this account.
+func Is(path string, uid int) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	owner, _, ok := of(info)
+	return ok && owner == uid
+}

@@ -75,7 +75,7 @@ func (p program) inspect() (string, error) {
 		file = p.Dir + "/" + file
 	}
 	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
-		return "", tool.Failed("command_not_found", "there is no program %q", file)
+		return "", NotFound(file)
 	}
 	return file, nil
 }
@@ -87,9 +87,17 @@ func search(name string) (string, error) {
 			return file, nil
 		}
 	}
+	return "", NotFound(name)
+}
+
+// NotFound is the error for a program that does not exist.
+func NotFound(name string) error {
+	if strings.Contains(name, "/") {
+		return tool.Failed("command_not_found", "there is no program %q", name)
+	}
 	hint := "give its full path"
 	if strings.ContainsAny(name, " \t|;") {
 		hint = "give each argument as its own item, or use execute_shell"
 	}
-	return "", tool.Failed("command_not_found", "there is no program %.200q in %s: %s", name, SearchPath, hint)
+	return tool.Failed("command_not_found", "there is no program %.200q in %s: %s", name, SearchPath, hint)
 }

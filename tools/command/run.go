@@ -158,6 +158,12 @@ func (r *Result) SetOutput(redactor *redact.Redactor, stdout, stderr *Capture) {
 	r.Stderr, r.StderrDropped = stderr.Text(redactor)
 }
 
+// SetEnding says why the command was stopped, if it was, and whether it left processes behind.
+func (r *Result) SetEnding(stopped error, childrenRemain bool) {
+	end := ending{stopped: stopped, childrenRemain: childrenRemain}
+	r.TimedOut, r.ChildrenRemain, r.Note = end.timedOut(), childrenRemain, end.note()
+}
+
 // Run runs argv as run_command does. The caller has checked it against the
 // call's limits, by [Targets]. An error means that nothing ran.
 func Run(ctx context.Context, call *tool.Call, argv []string, o Options) (Result, error) {
@@ -171,7 +177,8 @@ func Run(ctx context.Context, call *tool.Call, argv []string, o Options) (Result
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{ExitCode: end.code, Signal: end.signal, TimedOut: end.timedOut(), ChildrenRemain: end.childrenRemain, Note: end.note()}
+	result := Result{ExitCode: end.code, Signal: end.signal}
+	result.SetEnding(end.stopped, end.childrenRemain)
 	result.SetOutput(call.Redactor, &stdout, &stderr)
 	return result, nil
 }
