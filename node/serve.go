@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +73,23 @@ func Open(ctx context.Context, dirs state.Dirs) (*Node, error) {
 
 // makeStateDir lets workers pass through to their own folders, and see nothing else.
 func makeStateDir(dirs state.Dirs) error {
-	return errors.Join(os.MkdirAll(StateDir(dirs), 0o711), os.Chmod(StateDir(dirs), 0o711))
+	for _, dir := range []string{dirs.State, StateDir(dirs), accountsDir(dirs)} {
+		if _, err := os.Stat(dir); err == nil && dir == dirs.State {
+			continue // a gateway or a package may have made it
+		}
+		// Chmod, since root's umask often leaves others nothing.
+		if err := cmp.Or(os.MkdirAll(dir, 0o711), os.Chmod(dir, 0o711)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// accountsDir holds a folder for each worker's account. It may be a link to another place.
+func accountsDir(dirs state.Dirs) string {
+	dir := filepath.Join(StateDir(dirs), "accounts")
+	resolved, _ := filepath.EvalSymlinks(dir)
+	return cmp.Or(resolved, dir)
 }
 
 func hostKeyPath(dirs state.Dirs) string { return filepath.Join(StateDir(dirs), "host_key") }

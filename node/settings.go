@@ -110,7 +110,7 @@ func (s Settings) workerOptions(dirs state.Dirs, unprivileged string) worker.Opt
 	personal := state.Personal()
 	var protected []string
 	for _, path := range []string{
-		dirs.Config, dirs.State, s.Policy, s.Audit.Dir,
+		dirs.Config, dirs.State, s.Policy, s.Audit.Dir, accountsDir(dirs),
 		state.SystemConfigDir, state.SystemStateDir, personal.Config, personal.State,
 	} {
 		// Tools judge the real path of what they open.
@@ -122,7 +122,7 @@ func (s Settings) workerOptions(dirs state.Dirs, unprivileged string) worker.Opt
 		}
 	}
 	return worker.Options{
-		Unprivileged: unprivileged, StateDir: filepath.Join(StateDir(dirs), "accounts"),
+		Unprivileged: unprivileged, StateDir: accountsDir(dirs),
 		DockerSocket: s.DockerSocket, Protected: append(protected, s.Protect...),
 		GatewayState: filepath.Join(dirs.State, "gateway"),
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/go-json-experiment/json"
@@ -22,6 +23,7 @@ func (a *app) runDemo(ctx context.Context, f demoFlags) error {
 	if err != nil {
 		return err
 	}
+	syscall.Umask(0o022) // each file states its mode, and workers must pass through the folders
 	if f.dir == "" {
 		if options.Dir, err = os.MkdirTemp("", "fleetmcp-demo-"); err != nil {
 			return err

@@ -50,6 +50,8 @@ type Fleet struct {
 	URL, Token                      string
 
 	policy string // of both sides
+	// outside holds the workers' folders where they cannot pass through Dir.
+	outside string
 
 	mu    sync.Mutex // guards ports
 	ports []*os.File
@@ -69,6 +71,11 @@ func Start(ctx context.Context, o Options) (_ *Fleet, err error) {
 			f.Stop()
 		}
 	}()
+	if os.Geteuid() == 0 && !passable(o.Dir) {
+		if f.outside, err = os.MkdirTemp("", "fleetmcp-demo-"); err != nil {
+			return nil, err
+		}
+	}
 	if err := f.startGateway(ctx); err != nil {
 		return nil, err
 	}
@@ -114,6 +121,7 @@ func (f *Fleet) Stop() {
 	for _, port := range f.ports {
 		port.Close()
 	}
+	os.RemoveAll(f.outside)
 }
 
 // Reserve returns a loopback address that is free for as long as the demo runs.
@@ -171,6 +179,14 @@ func (f *Fleet) NewNode(name string) (*Daemon, error) {
 		return nil, err
 	}
 	f.Nodes = append(f.Nodes, node)
+	if accounts := filepath.Join(f.outside, name); f.outside != "" {
+		if err := errors.Join(
+			os.Chmod(f.outside, 0o711), os.Mkdir(accounts, 0o711),
+			os.MkdirAll(node.StateDir(), 0o711), os.Symlink(accounts, filepath.Join(node.StateDir(), "accounts")),
+		); err != nil {
+			return nil, err
+		}
+	}
 	// Each node also keeps its hands off the others' folders and the user's keys.
 	protect := tool.Literal(f.Dir) + "/{gateway,node-[0-9]*,id_ed25519," + envFile + "}"
 	return node, node.write("node.toml", fmt.Sprintf("listen = %q\ngossip = %q\naccount = \"nobody\"\nprotect = [%q]\n", node.Address, node.Gossip, protect))

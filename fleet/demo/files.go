@@ -33,8 +33,8 @@ const (
 
 // prepare clears away an earlier demo, and nothing that is anyone else's.
 func prepare(dir string) error {
-	nodes, _ := filepath.Glob(filepath.Join(tool.Literal(dir), "node-[0-9]*"))
-	ours := nodes
+	ours, _ := filepath.Glob(filepath.Join(tool.Literal(dir), "node-[0-9]*"))
+	ours = slices.DeleteFunc(ours, func(path string) bool { return strings.TrimRight(filepath.Base(path), "0123456789") != "node-" })
 	for _, name := range []string{"gateway", "id_ed25519", "id_ed25519.pub", "known_hosts", "ssh_config", envFile} {
 		ours = append(ours, filepath.Join(dir, name))
 	}
@@ -136,4 +136,11 @@ func (f *Fleet) writeEnv() error {
 		text = fmt.Appendf(text, "export %s=%s\n", name, shellescape.Quote(value))
 	}
 	return state.WriteFile(f.EnvFile(), text, 0o600)
+}
+
+// passable reports whether every account can reach what is in a folder, which
+// is not so under root's home or in a folder of mktemp's.
+func passable(dir string) bool {
+	info, err := os.Stat(dir)
+	return err == nil && info.Mode()&0o001 != 0 && (dir == "/" || passable(filepath.Dir(dir)))
 }
