@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -284,4 +285,43 @@ func TestTwoGatewaysServeOneFleet(t *testing.T) {
 	harness.Refuses(t, f.Fleetctl(t, "remove", "node-2", "--gateway", second.Address), "the gateway "+first.Address+" was missed")
 	harness.Must(t, first.Start(t.Context()))
 	awaitState(t, f.Connect(t, first, demo.User), "node-2", "")
+}
+
+func TestJoiningAgainLosesNothingUnsaid(t *testing.T) {
+	t.Parallel()
+	f := harness.Start(t, harness.Options{})
+	node := newNode(t, f, "web-1")
+	const mine = "# mine\n[grants.look]\nhosts = 'all'\ntools = ['@read']\n"
+	harness.Must(t, os.WriteFile(filepath.Join(node.Dir, "policy.toml"), []byte(mine), 0o600))
+	harness.Edit(t, node, "node.toml", func(text string) string { return text + "gateways = ['localhost:2200']\n" })
+	for i, c := range []struct{ trust, says string }{
+		{"read", "what it held is in policy.toml.old\n"}, {"full", "fleetctl remove web-0"}, {"", "already allowed them"},
+	} {
+		out := harness.Run(t, node.Command(t.Context(), "join", invite(t, f, fmt.Sprint("web-", i)), "--trust", c.trust))
+		if out.Code != 0 || !strings.Contains(out.Stderr, c.says) {
+			t.Errorf("--trust %q: %+v", c.trust, out)
+		}
+	}
+	for name, want := range map[string]string{"policy.toml.old": mine, "node.toml": "localhost:2200"} {
+		if text, _ := os.ReadFile(filepath.Join(node.Dir, name)); !strings.Contains(string(text), want) {
+			t.Errorf("%s holds %q", name, text)
+		}
+	}
+}
+
+func TestInitTakesAKeyFileAsPeopleKeepIt(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	key, err := sshauth.EnsureKey(filepath.Join(dir, "key"))
+	harness.Must(t, err)
+	line, file := sshauth.KeyLine(key.PublicKey()), filepath.Join(dir, "authorized_keys")
+	harness.Must(t, os.WriteFile(file, []byte("\ufeff# my laptop\r\n\r\n"+line+"\r\n"), 0o600))
+	initWith := func(key string) *exec.Cmd {
+		return exec.CommandContext(t.Context(), harness.Program("fleet-gateway"), "init", "--config-dir", dir, "--user", "ann", "--key", key)
+	}
+	harness.Refuses(t, initWith(line[:30]), "not one public key")
+	harness.Succeeds(t, initWith(file))
+	if policy, _ := os.ReadFile(filepath.Join(dir, "policy.toml")); !strings.Contains(string(policy), line) {
+		t.Errorf("the policy is:\n%s", policy)
+	}
 }

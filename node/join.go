@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -40,8 +41,15 @@ type JoinOptions struct {
 	DialOut        bool
 }
 
+// Joined is what came of a join.
+type Joined struct {
+	Name string
+	// Notes say what the join has replaced or kept, which its user may not expect.
+	Notes []string
+}
+
 // Join enrols this host, and writes its configuration. If the gateway refuses, nothing has changed.
-func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*admin.Credentials, error) {
+func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*Joined, error) {
 	settings, err := o.settings(dirs)
 	if err != nil {
 		return nil, err
@@ -74,32 +82,39 @@ func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*admin.Credentia
 	if err != nil {
 		return nil, err
 	}
+	joined := &Joined{Name: credentials.Name}
+	var before admin.Credentials
+	if state.Load(enrolmentPath(dirs), enrolmentFormat, &before) == nil && before.Authority != credentials.Authority {
+		settings.Gateways = nil
+		joined.note("this host has left another fleet, where it was %s", before.Name)
+	} else if before.Name != "" && before.Name != credentials.Name {
+		joined.note(`this host is no longer %[1]s: if the fleet still lists that, run "fleetctl remove %[1]s"`, before.Name)
+	}
 	if !slices.Contains(settings.Gateways, gateway) {
-		settings.Gateways = []string{gateway}
+		settings.Gateways = append(settings.Gateways, gateway)
+	}
+	if old, _ := os.ReadFile(policyPath); o.Trust == "" && o.Policy == "" && bytes.Equal(old, policy) {
+		joined.note("the gateways may do what %s already allowed them; --trust would have set that anew", policyPath)
 	}
 	text, err := toml.Marshal(settings)
-	return &credentials, errors.Join(err,
+	return joined, errors.Join(err,
 		os.Rename(keyPath, hostKeyPath(dirs)), os.Rename(keyPath+".pub", hostKeyPath(dirs)+".pub"),
 		state.Save(enrolmentPath(dirs), enrolmentFormat, credentials),
-		replace(policyPath, policy), replace(dirs.Path(SettingsFile), text),
+		joined.replace(policyPath, policy), joined.replace(dirs.Path(SettingsFile), text),
 	)
 }
 
 // Enrolled reports whether this host has joined a fleet, which may since have removed it.
-func Enrolled(dirs state.Dirs) bool {
-	_, err := os.Stat(enrolmentPath(dirs))
-	return err == nil
-}
+func Enrolled(dirs state.Dirs) bool { return exists(enrolmentPath(dirs)) }
 
 func (o JoinOptions) settings(dirs state.Dirs) (Settings, error) {
 	s, err := readSettings(dirs)
 	if err != nil {
 		return s, err
 	}
-	_, noNode := os.Stat(dirs.Path(SettingsFile))
-	if _, noGateway := os.Stat(dirs.Path("gateway.toml")); noGateway == nil {
+	if exists(dirs.Path("gateway.toml")) {
 		s.Policy = cmp.Or(s.Policy, "node-policy.toml") // policy.toml and the gossip port are the gateway's
-		if noNode != nil {
+		if !exists(dirs.Path(SettingsFile)) {
 			s.Gossip = ":2203"
 		}
 	}
@@ -158,16 +173,30 @@ func (o JoinOptions) enrol(ctx context.Context, request admin.JoinRequest, hostK
 	return c, gateway, err
 }
 
-// replace writes a file of the configuration, and keeps what it held as NAME.old.
-func replace(path string, text []byte) error {
+func (j *Joined) note(format string, args ...any) {
+	j.Notes = append(j.Notes, fmt.Sprintf(format, args...))
+}
+
+// replace writes a file of the configuration, and keeps what it held as NAME.old, or NAME.old2 and so on.
+func (j *Joined) replace(path string, text []byte) error {
 	old, err := os.ReadFile(path)
 	if bytes.Equal(old, text) {
 		return nil
 	} else if err == nil {
-		err = state.WriteFile(path+".old", old, 0o600)
+		kept := path + ".old"
+		for n := 2; exists(kept); n++ {
+			kept = fmt.Sprint(path, ".old", n)
+		}
+		j.note("%s is rewritten, and what it held is in %s", path, filepath.Base(kept))
+		err = state.WriteFile(kept, old, 0o600)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return state.WriteFile(path, text, 0o600)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }

@@ -43,11 +43,11 @@ func initCommand(dirs *state.Dirs) *cobra.Command {
 		if _, err := os.Stat(dirs.Path("node.toml")); err == nil && !flags.Changed("gossip") {
 			o.Settings.Gossip = ":2203" // this machine's node has the usual port
 		}
-		public, identity, err := firstKey(*key, *dirs)
+		keys, identity, err := firstKeys(*key, *dirs)
 		if err != nil {
 			return err
 		}
-		o.Keys = []string{public}
+		o.Keys = keys
 		made, err := gateway.Init(*dirs, o)
 		if err != nil {
 			return err
@@ -92,10 +92,12 @@ func startCommand(dirs state.Dirs) string {
 	return "fleet-gateway serve"
 }
 
-// firstKey returns a public key's line, and the private key's file where that is known.
-func firstKey(given string, dirs state.Dirs) (line, identity string, err error) {
+// firstKeys returns the lines of public keys, and the private key's file where that is known.
+func firstKeys(given string, dirs state.Dirs) (lines []string, identity string, err error) {
 	if _, err := sshauth.ParsePublicKey(given); err == nil {
-		return given, "", nil
+		return []string{given}, "", nil
+	} else if strings.Contains(given, " AAAA") || strings.Contains(given, "\n") {
+		return nil, "", fmt.Errorf("--key: %w", err) // it is no file's name, and may be a private key
 	}
 	if me, err := user.Lookup(manage.Person()); given == "" && err == nil {
 		for _, kind := range []string{"rsa", "ecdsa", "ed25519"} {
@@ -108,25 +110,24 @@ func firstKey(given string, dirs state.Dirs) (line, identity string, err error) 
 	if given == "" {
 		identity = dirs.Path(adminKey)
 		if err := os.MkdirAll(dirs.Config, 0o755); err != nil {
-			return "", "", err
+			return nil, "", err
 		}
 		key, err := sshauth.EnsureKey(identity)
 		if err != nil {
-			return "", "", err
+			return nil, "", err
 		}
-		return sshauth.KeyLine(key.PublicKey()), identity, nil
+		return []string{sshauth.KeyLine(key.PublicKey())}, identity, nil
 	}
 	text, err := os.ReadFile(given)
-	line = strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
 	if err == nil {
-		_, err = sshauth.ParsePublicKey(line)
+		lines, err = sshauth.KeyLines(given, text)
 	}
 	if err != nil {
-		return "", "", fmt.Errorf("--key: %w", err)
+		return nil, "", fmt.Errorf("--key: %w", err)
 	}
 	identity, _ = filepath.Abs(strings.TrimSuffix(given, ".pub"))
 	if _, err := os.Stat(identity); err != nil || !strings.HasSuffix(given, ".pub") {
 		identity = ""
 	}
-	return line, identity, nil
+	return lines, identity, nil
 }

@@ -66,6 +66,9 @@ With "-" the token is read from standard input, where other accounts cannot see 
 			return err
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "joined as %s\n", joined.Name)
+		for _, note := range joined.Notes {
+			cmd.PrintErrln(note)
+		}
 		if !*start || dirs.Config != state.SystemConfigDir || !installed() {
 			cmd.PrintErrf("start it with: fleet-node serve --config-dir %s\n", shellescape.Quote(dirs.Config))
 			return nil
