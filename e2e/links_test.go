@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
 	"strings"
@@ -169,5 +170,16 @@ func TestTheFirstCallToAGatewayWithNoDaemonSeesItsHosts(t *testing.T) {
 		if out := harness.Succeeds(t, stdio); !strings.Contains(out, want) {
 			t.Errorf("%s: %s", params, out)
 		}
+	}
+}
+
+func TestANodeWithNoPolicyNamesTheFlagThatAllowsACall(t *testing.T) {
+	t.Parallel()
+	me, err := user.Current()
+	harness.Must(t, err)
+	stdio := exec.CommandContext(t.Context(), harness.Program("fleet-node"), "stdio", "--config-dir", t.TempDir(), "--user", me.Username)
+	stdio.Stdin = strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run_command","arguments":{"argv":["true"]}}}`)
+	if out := harness.Succeeds(t, stdio); !strings.Contains(out, "not_granted") || !strings.Contains(out, "--tools @all") {
+		t.Error(out)
 	}
 }

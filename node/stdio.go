@@ -39,6 +39,7 @@ func Stdio(ctx context.Context, dirs state.Dirs, conn io.ReadWriter, runAs strin
 		return fmt.Errorf("--tools: %w", err)
 	}
 	defer n.Close()
+	n.View().Policy.Remedy = `"fleet-node stdio" serves one account, and the tools that it was started with: --tools @all allows changes`
 	return n.mcp.ServeStream(connected(ctx, time.Now()), localUser, conn, conn)
 }
 

@@ -161,6 +161,9 @@ func Unsettled(t tool.Targets, limits ...tool.Limit) (conditions []string) {
 
 // remedy names a grant that would allow the call, or says what one needs.
 func (p *Policy) remedy(q Question) string {
+	if p.Remedy != "" {
+		return p.Remedy
+	}
 	for _, g := range q.User.Grants {
 		denies := tool.Limit{Paths: []string{"/"}, DenyPaths: g.DenyPaths}
 		if g.covers(q) && (tool.Limits{Grants: []tool.Limit{denies}}).CheckTargets(tool.Targets{Paths: q.Input.Targets.Paths}) != nil {

@@ -25,6 +25,8 @@ type Policy struct {
 	Users        map[string]*User  `toml:"users"`
 	Grants       map[string]*Grant `toml:"grants"`
 	Certificates Certificates      `toml:"certificates,omitempty"`
+	// Remedy, in a policy that is no file, is the next step that every refusal gives.
+	Remedy string `toml:"-"`
 
 	keys       map[string]authorizedKey // by wire form
 	principals map[string]*User
