@@ -2,13 +2,20 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 LDFLAGS := -s -w -X fleetmcp/fleet/release.version=$(VERSION)
 export CGO_ENABLED := 0
 
-.PHONY: build test demo install packages references manuals test-hosts conformance chaos fuzz bench lint clean
+.PHONY: build test test-race demo install packages references manuals test-hosts conformance chaos fuzz bench lint clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 test:
 	go test -parallel 8 ./...
+
+# The daemons' tests under the race detector, which needs a C compiler. A test also fails if a daemon logs a race.
+test-race: export CGO_ENABLED := 1
+test-race:
+	go build -race -o bin/race/ ./cmd/...
+	go test -race ./node/... ./gateway/... ./fleet/... ./sshauth/...
+	FLEET_TEST_BIN='$(CURDIR)/bin/race' GORACE=atexit_sleep_ms=0 CGO_ENABLED=0 go test -count 1 ./e2e
 
 demo: build
 	bin/fleetctl demo
