@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/semaphore"
 
 	"fleetmcp/tools/tool"
 )
@@ -42,6 +43,9 @@ type Client struct {
 
 	stream *stream
 	done   chan struct{}
+	// share is how much of the caller's room this link may hold. A host that
+	// offers results and then stalls must leave room for the others.
+	share *semaphore.Weighted
 
 	mu     sync.Mutex // guards the rest
 	calls  map[uint32]*pending
@@ -82,7 +86,7 @@ type reply struct {
 
 // Dial exchanges greetings over conn, within ctx, and then owns conn.
 func Dial(ctx context.Context, conn io.ReadWriteCloser, hello Hello) (*Client, error) {
-	c := &Client{stream: newStream(conn), done: make(chan struct{}), calls: map[uint32]*pending{}}
+	c := &Client{stream: newStream(conn), done: make(chan struct{}), share: semaphore.NewWeighted(tool.MaxResult), calls: map[uint32]*pending{}}
 	var err error
 	if c.Peer, err = c.stream.greet(ctx, hello); err != nil {
 		conn.Close()
@@ -118,6 +122,10 @@ func (c *Client) Call(ctx context.Context, request []byte, o Options) (tool.Outp
 			if r.offer == 0 {
 				return r.out, r.err
 			}
+			if c.share.Acquire(ctx, int64(r.offer)) != nil {
+				break
+			}
+			defer c.share.Release(int64(r.offer)) // a call has one offer at most
 			if o.Reserve == nil || o.Reserve(ctx, r.offer) == nil {
 				_ = c.stream.send(ctx, kindPull, id, nil, nil) // a failure shows as the link's end
 			}

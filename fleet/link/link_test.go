@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"fleetmcp/tools/tool"
@@ -64,6 +65,33 @@ func TestALongResultComesToACallerThatReservesNothing(t *testing.T) {
 	if out, err := pair(t, echo).Call(t.Context(), request, Options{Unasked: 10}); len(out.JSON) != len(request) {
 		t.Errorf("got %d bytes: %v", len(out.JSON), err)
 	}
+}
+
+func TestOneLinkReservesOneLargestResultAtMost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		half := make([]byte, tool.MaxResult/2)
+		client := pair(t, func(context.Context, []byte, func(tool.Event)) (tool.Output, error) {
+			return tool.Output{JSON: half}, nil
+		})
+		var calls sync.WaitGroup
+		reserving, room := make(chan int, 4), make(chan error)
+		for range cap(reserving) {
+			calls.Go(func() {
+				out, err := client.Call(t.Context(), nil, Options{Unasked: 1, Reserve: func(_ context.Context, size int) error {
+					reserving <- size
+					return <-room
+				}})
+				if len(out.JSON) != len(half) {
+					t.Errorf("got %d bytes: %v", len(out.JSON), err)
+				}
+			})
+		}
+		if synctest.Wait(); len(reserving) != 2 {
+			t.Errorf("%d calls hold room for half of the largest result each", len(reserving))
+		}
+		close(room)
+		calls.Wait()
+	})
 }
 
 func TestASlowCallHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
