@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/netip"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -113,13 +114,27 @@ func (g *Gateway) newWeb(config web.Config) (*web.Server, error) {
 
 func (g *Gateway) newGossip(d *daemon, listen string) (*membership.Member, error) {
 	return membership.New(membership.Config{
-		Listen: listen, Seeds: func() []string { return *d.seeds.Load() },
+		Listen: listen, Seeds: func() []string { return *d.seeds.Load() }, Neighbour: g.someNode,
 		Hear: func(r membership.Rumour) {
 			if l := g.links.Of(r.Name); l != nil {
 				l.Hint(r.Address, r.Alive, r.Left)
 			}
 		},
 	}, g.authority.gossipKeys(g.roster.Content().GossipStep))
+}
+
+// someNode returns the address of the first enrolled node on another machine. A
+// bastion has several networks, and must gossip on that of its nodes.
+func (g *Gateway) someNode() string {
+	now, members := g.now.Load(), g.roster.Content().Members
+	for _, host := range now.view.Hosts {
+		if addresses := members[now.members[host.Name].key].Addresses; len(addresses) > 0 && len(host.Jump) == 0 {
+			if address, err := netip.ParseAddrPort(addresses[0]); err == nil && address.Addr().IsGlobalUnicast() {
+				return addresses[0]
+			}
+		}
+	}
+	return ""
 }
 
 // recheck cuts off whoever the policy or the roster no longer lets in.

@@ -26,8 +26,9 @@ import (
 const Port = "2202"
 
 const (
-	// memberlist never rejoins by itself. A member that sees no gateway tries
-	// often; the others now and then, which heals a partition that split the gateways too.
+	// memberlist never rejoins by itself. A member that sees no gateway tries its seeds
+	// often. Each join carries the whole fleet, so peers are tried only now and
+	// then, which heals a partition that split the gateways too.
 	lonelyRejoin  = 3 * time.Second
 	settledRejoin = 2 * time.Minute
 	leaveTimeout  = 500 * time.Millisecond
@@ -43,6 +44,9 @@ type Config struct {
 	SSHPort uint16
 	// Seeds returns addresses to join through.
 	Seeds func() []string
+	// Neighbour, if set, returns the address of some other member, or "". Of a
+	// machine's own addresses, that which leads there is announced, if there is no seed.
+	Neighbour func() string
 	// Hear, if set, is told what gossip says of hosts. It must not block.
 	Hear func(Rumour)
 }
@@ -85,9 +89,6 @@ func (m *Member) SetKeys(keys [][]byte) error {
 	return errors.Join(errs...)
 }
 
-// Peers returns the gossip addresses of a few members, gateways first, to remember across a restart.
-func (m *Member) Peers() []string { return m.table.peers() }
-
 // Run gossips until ctx ends, and then says goodbye. A port that is taken or a
 // network that is not up yet is logged and tried again, since calls do not need gossip.
 func (m *Member) Run(ctx context.Context) {
@@ -120,18 +121,24 @@ func (m *Member) runAtOneAddress(ctx context.Context) error {
 	defer list.Shutdown() //nolint:errcheck // it always returns nil
 
 	for joined := (time.Time{}); ctx.Err() == nil; {
-		if !m.table.settled() || time.Since(joined) > settledRejoin {
+		if time.Since(joined) > settledRejoin {
 			joined = time.Now()
-			m.join(ctx, list)
+			m.join(ctx, list, m.table.peers())
+		} else if !m.table.settled() {
+			m.join(ctx, list, nil)
 		}
 		sleep(ctx, lonelyRejoin)
 		if now, err := m.ownAddress(bind); err == nil && now != address {
 			return nil
 		}
 	}
-	// A crash looks the same to memberlist, so the goodbye goes in the metadata first.
+	// A crash looks the same to memberlist, so the goodbye goes in the metadata.
+	// A join hands that over at once, where a broadcast would wait for the next round of gossip.
 	m.table.leaving.Store(true)
-	_ = errors.Join(list.UpdateNode(leaveTimeout), list.Leave(leaveTimeout)) // the link says goodbye too
+	_ = list.UpdateNode(time.Nanosecond) // the error is that it has not waited
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	defer cancel()
+	m.join(leaving, list, m.table.peers())
 	return nil
 }
 
@@ -156,9 +163,9 @@ func (m *Member) settings(bind *net.UDPAddr, address netip.Addr) *memberlist.Con
 	return c
 }
 
-// join goes through the seeds, and through a few remembered peers if none of them answers.
-func (m *Member) join(ctx context.Context, list *memberlist.Memberlist) {
-	seeds := slices.Concat(m.config.Seeds(), m.table.peers())
+// join goes through the seeds, and through these peers if none of them answers.
+func (m *Member) join(ctx context.Context, list *memberlist.Memberlist, peers []string) {
+	seeds := slices.Concat(m.config.Seeds(), peers)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -182,9 +189,13 @@ func (m *Member) ownAddress(bind *net.UDPAddr) (netip.Addr, error) {
 	if bind.IP != nil && !bind.IP.IsUnspecified() {
 		return bind.AddrPort().Addr().Unmap(), nil
 	}
-	for _, seed := range m.config.Seeds() {
+	others := m.config.Seeds()
+	if len(others) == 0 && m.config.Neighbour != nil {
+		others = []string{m.config.Neighbour()}
+	}
+	for _, other := range others {
 		// This asks the routing table, and sends nothing.
-		if route, err := net.Dial("udp", seed); err == nil {
+		if route, err := net.Dial("udp", other); err == nil {
 			route.Close()
 			return route.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
 		}

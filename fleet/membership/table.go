@@ -65,6 +65,7 @@ func (t *table) note(n *memberlist.Node, alive bool) {
 	if t.alive[name] == nil {
 		t.alive[name] = map[string]string{}
 	}
+	_, wasAlive := t.alive[name][n.Name]
 	if t.alive[name][n.Name] = n.Address(); !alive {
 		delete(t.alive[name], n.Name)
 	}
@@ -77,8 +78,8 @@ func (t *table) note(n *memberlist.Node, alive bool) {
 	}
 	t.mu.Unlock()
 
-	// The death of a host's former self says nothing of the host.
-	if name != "" && t.config.Hear != nil && (alive || others == 0) {
+	// The death of a host's former self says nothing of the host, nor does one that follows a goodbye.
+	if name != "" && t.config.Hear != nil && (alive || wasAlive && others == 0) {
 		t.config.Hear(Rumour{
 			Name: name, Alive: alive, Left: meta.Leaving,
 			Address: net.JoinHostPort(n.Addr.String(), strconv.Itoa(int(meta.SSHPort))),
