@@ -84,7 +84,7 @@ func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*Joined, error) 
 	}
 	joined := &Joined{Name: credentials.Name}
 	var before admin.Credentials
-	if state.Load(enrolmentPath(dirs), enrolmentFormat, &before) == nil && before.Authority != credentials.Authority {
+	if state.Load(enrolmentPath(dirs), admin.CredentialsFormat, &before) == nil && before.Authority != credentials.Authority {
 		settings.Gateways = nil
 		joined.note("this host has left another fleet, where it was %s", before.Name)
 	} else if before.Name != "" && before.Name != credentials.Name {
@@ -99,7 +99,7 @@ func Join(ctx context.Context, dirs state.Dirs, o JoinOptions) (*Joined, error) 
 	text, err := toml.Marshal(settings)
 	return joined, errors.Join(err,
 		os.Rename(keyPath, hostKeyPath(dirs)), os.Rename(keyPath+".pub", hostKeyPath(dirs)+".pub"),
-		state.Save(enrolmentPath(dirs), enrolmentFormat, credentials),
+		state.Save(enrolmentPath(dirs), admin.CredentialsFormat, credentials),
 		joined.replace(policyPath, policy), joined.replace(dirs.Path(SettingsFile), text),
 	)
 }

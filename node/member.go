@@ -26,7 +26,6 @@ import (
 )
 
 const (
-	enrolmentFormat = 1
 	// A renewal that brings only a newer certificate is stored when the old one has less than this left.
 	renewBefore = 20 * 24 * time.Hour
 )
@@ -54,7 +53,7 @@ func enrolmentPath(dirs state.Dirs) string { return filepath.Join(StateDir(dirs)
 func loadMember(dirs state.Dirs, hostKey ssh.Signer) (*member, error) {
 	m := &member{path: enrolmentPath(dirs), hostKey: hostKey.PublicKey()}
 	var credentials admin.Credentials
-	err := state.Load(m.path, enrolmentFormat, &credentials)
+	err := state.Load(m.path, admin.CredentialsFormat, &credentials)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -134,7 +133,7 @@ func (n *Node) renew(_ context.Context, c admin.Credentials) (none admin.None, e
 	if reflect.DeepEqual(rest, old.Credentials) && time.Until(time.Unix(int64(old.certificate.ValidBefore), 0)) > renewBefore {
 		return none, nil
 	}
-	if err := state.Save(m.path, enrolmentFormat, c); err != nil {
+	if err := state.Save(m.path, admin.CredentialsFormat, c); err != nil {
 		return none, err
 	}
 	m.current.Store(fresh)

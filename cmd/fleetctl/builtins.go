@@ -36,6 +36,7 @@ func (a *app) builtins() []*cobra.Command {
 		a.rotateCommand(),
 		a.importCommand(),
 		a.demoCommand(),
+		a.doctorCommand(),
 		a.contextCommand(),
 		a.mcpConfigCommand(),
 	}

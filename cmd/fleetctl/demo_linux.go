@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"fleetmcp/cmd/fleetctl/internal/console"
+	"fleetmcp/cmd/fleetctl/internal/sibling"
 	"fleetmcp/fleet/demo"
 )
 
@@ -80,18 +81,8 @@ func (f demoFlags) options() (o demo.Options, err error) {
 	}
 	var missing [3]error
 	o.Nodes = f.nodes
-	o.Gateway, missing[0] = sibling("fleet-gateway")
-	o.Node, missing[1] = sibling("fleet-node")
+	o.Gateway, missing[0] = sibling.Find("fleet-gateway")
+	o.Node, missing[1] = sibling.Find("fleet-node")
 	o.Dir, missing[2] = filepath.Abs(f.dir)
 	return o, errors.Join(missing[:]...)
-}
-
-// sibling finds another of the three programs: beside this one, else on the PATH.
-func sibling(name string) (string, error) {
-	if self, err := os.Executable(); err == nil {
-		if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), name)); err == nil {
-			return beside, nil
-		}
-	}
-	return exec.LookPath(name)
 }

@@ -125,28 +125,39 @@ func (a *app) mcpAPICommand() *cobra.Command {
 	return cmd
 }
 
+type serverIdentity struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+}
+
+// A discovery is the result of server/discover.
+type discovery struct {
+	Meta struct {
+		Server serverIdentity `json:"io.modelcontextprotocol/serverInfo"`
+	} `json:"_meta"`
+	Revisions    []string                  `json:"supportedVersions"`
+	Capabilities map[string]jsontext.Value `json:"capabilities"`
+	Instructions string                    `json:"instructions"`
+}
+
+func decodeDiscovery(discovered []byte) (found discovery, err error) {
+	if err := json.Unmarshal(discovered, &found); err != nil {
+		return found, fmt.Errorf("cannot understand the answer: %w", err)
+	}
+	return found, nil
+}
+
 // showServer gives people the facts of a server/discover result without its envelope.
 func (a *app) showServer(discovered []byte) error {
 	if a.format.ForPrograms() {
 		return a.printer().Result(discovered, nil)
 	}
-	type identity struct {
-		Name    string `json:"name"`
-		Version string `json:"version"`
-	}
-	var found struct {
-		Meta struct {
-			Server identity `json:"io.modelcontextprotocol/serverInfo"`
-		} `json:"_meta"`
-		Revisions    []string                  `json:"supportedVersions"`
-		Capabilities map[string]jsontext.Value `json:"capabilities"`
-		Instructions string                    `json:"instructions"`
-	}
-	if err := json.Unmarshal(discovered, &found); err != nil {
-		return fmt.Errorf("cannot understand the answer: %w", err)
+	found, err := decodeDiscovery(discovered)
+	if err != nil {
+		return err
 	}
 	return a.printer().Value(struct {
-		identity
+		serverIdentity
 		Revisions    []string `json:"revisions"`
 		Capabilities []string `json:"capabilities"`
 		Instructions string   `json:"instructions"`

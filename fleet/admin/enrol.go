@@ -65,6 +65,9 @@ func JoinChallenge(conn ssh.ConnMetadata) []byte {
 	return append([]byte("fleetmcp join\x00"), conn.SessionID()...)
 }
 
+// CredentialsFormat is the format of the state file in which a node keeps its [Credentials].
+const CredentialsFormat = 1
+
 // Credentials are what a node holds as a member of a fleet.
 type Credentials struct {
 	Name   string           `json:"name"`
