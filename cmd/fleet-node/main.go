@@ -46,6 +46,7 @@ func rootCommand() *cobra.Command {
 		serveCommand(dirs),
 		stdioCommand(dirs),
 		linkCommand(dirs),
+		unitCommand(),
 		managed(dirs).PolicyCommand(),
 		managed(dirs).AuditCommand(),
 	)

@@ -35,6 +35,7 @@ func (a *app) builtins() []*cobra.Command {
 		a.removeCommand(),
 		a.rotateCommand(),
 		a.importCommand(),
+		a.installCommand(),
 		a.demoCommand(),
 		a.doctorCommand(),
 		a.contextCommand(),

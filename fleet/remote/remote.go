@@ -8,15 +8,20 @@ package remote
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 )
+
+const firstPause, lastPause = 50 * time.Millisecond, 400 * time.Millisecond
 
 // A Shell is a script that has called its function ready. It reads what is written to the Shell.
 type Shell struct {
@@ -38,9 +43,27 @@ type Exit struct {
 	Signal string // such as "TERM"; Code is then 0
 }
 
+// ErrNoSession means that the server went on refusing one more session.
+var ErrNoSession = errors.New("the host's sshd has no session free")
+
 // Start runs a script until it calls ready, which it must do once, before it
 // reads or prints. It may later call mark, for [Shell.CopyToMark].
+// While the server's MaxSessions is reached, it waits.
 func Start(ctx context.Context, conn ssh.Conn, script string) (*Shell, error) {
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+		s, err := attempt(ctx, conn, script)
+		if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
+			return s, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, ErrNoSession
+		}
+	}
+}
+
+func attempt(ctx context.Context, conn ssh.Conn, script string) (*Shell, error) {
 	type outcome struct {
 		shell *Shell
 		err   error
@@ -144,7 +167,7 @@ func (s *Shell) CopyToMark(w io.Writer, r *bufio.Reader) error {
 	}
 }
 
-// Run runs a script to its end, with this input, and returns its output. If it fails, the error has its last words.
+// Run runs a script to its end, with this input, and returns its output. If it fails, the error is its last words.
 func Run(ctx context.Context, conn ssh.Conn, script, stdin string) (string, error) {
 	s, err := Start(ctx, conn, "ready\n"+script)
 	if err != nil {
@@ -172,7 +195,7 @@ func Run(ctx context.Context, conn ssh.Conn, script, stdin string) (string, erro
 	case !s.HasExited():
 		return "", fmt.Errorf("the connection was lost%s", stderr.Quoted())
 	case s.Exit != Exit{}:
-		return "", fmt.Errorf("it failed%s", stderr.Quoted())
+		return "", errors.New(cmp.Or(stderr.String(), fmt.Sprintf("it ended with %+v", s.Exit)))
 	}
 	return stdout.String(), nil
 }

@@ -12,8 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/crypto/ssh"
-
 	"fleetmcp/fleet/remote"
 	"fleetmcp/tools/command"
 	"fleetmcp/tools/redact"
@@ -27,7 +25,6 @@ const (
 	startTime, stopTime = 8 * time.Second, 4 * time.Second
 	// lingerTime is how long output may stay open after the exit before a child is taken to hold it.
 	lingerTime = 500 * time.Millisecond
-	retryTime  = 50 * time.Millisecond
 )
 
 //go:embed run.sh
@@ -127,34 +124,26 @@ func (h *Host) start(ctx context.Context, j job) (*remote.Shell, error) {
 	return nil, tool.Failed("cannot_execute", "cannot run %q: it is no file that %s may execute", program, h.conn.User())
 }
 
-// session waits for one of the connection's sessions. A server may allow fewer than maxSessions.
-func (h *Host) session(ctx context.Context, script string) (*remote.Shell, error) {
-	busy := tool.Failed("too_many_sessions", "nothing ran: the host's sshd has no session free, and without fleet-node each command needs one; try again, or install it")
+// session waits for one of the connection's sessions.
+func (h *Host) session(ctx context.Context, script string) (shell *remote.Shell, err error) {
 	select {
 	case h.sessions <- struct{}{}:
+		if shell, err = remote.Start(ctx, h.conn, script); err != nil {
+			<-h.sessions
+		}
 	case <-ctx.Done():
-		return nil, busy
+		err = remote.ErrNoSession
 	}
-	for pause := retryTime; ; pause *= 2 {
-		shell, err := remote.Start(ctx, h.conn, script)
-		if err == nil {
-			go func() {
-				<-shell.Closed
-				<-h.sessions
-			}()
-			return shell, nil
-		}
-		if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
-			<-h.sessions
-			return nil, tool.Errorf(tool.StatusUnreachable, "unreachable", "nothing ran: %v", err)
-		}
-		select {
-		case <-time.After(min(pause, 8*retryTime)):
-		case <-ctx.Done():
-			<-h.sessions
-			return nil, busy
-		}
+	if errors.Is(err, remote.ErrNoSession) {
+		return nil, tool.Failed("too_many_sessions", "nothing ran: %v, and without fleet-node each command needs one; try again later; %s", err, remedy)
+	} else if err != nil {
+		return nil, tool.Errorf(tool.StatusUnreachable, "unreachable", "nothing ran: %v", err)
 	}
+	go func() {
+		<-shell.Closed
+		<-h.sessions
+	}()
+	return shell, nil
 }
 
 // describe gives an exit as a node does. SSH names the signals whose numbers are Linux's here.
