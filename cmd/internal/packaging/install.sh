@@ -22,6 +22,6 @@ for program; do
 	if [ -e "$cmd/$program/$program.service" ] && [ "$(uname)" = Linux ]; then
 		put 644 "$cmd/$program/$program.sysusers" "lib/sysusers.d/$program.conf"
 		put 644 "$cmd/$program/$program.service" "lib/systemd/system/$program.service"
-		sed -i "s|^ExecStart=/usr/bin/$program|ExecStart=\"$prefix/bin/$program\"|" "$root/lib/systemd/system/$program.service"
+		sed -i "s|^ExecStart=/usr/bin/$program|ExecStart=$prefix/bin/$program|" "$root/lib/systemd/system/$program.service"
 	fi
 done

@@ -61,22 +61,23 @@ func (r *Report) Fleet(ctx context.Context, s Server, own string) error {
 		r.Add(OK, Login, "", "the %s knows you as %s", me.Side, me.User)
 	}
 
+	// The hosts are asked first, so that the list shows links that were still being made.
+	var answer merge.Answer
+	probed, unasked := s.ask(ctx, "get_system", map[string]any{"host": "all", "sections": []string{"timezone"}}, &answer)
 	var list builtin.HostList
 	during, err := s.ask(ctx, "list_hosts", map[string]any{"limit": inventory.MaxExpansion}, &list)
 	if err != nil {
 		return err
 	}
-	var answer merge.Answer
-	var probed window
 	if len(list.Hosts) == 0 {
 		r.Add(Warning, Hosts, "enrol one with fleetctl invite, or add those that you have with fleetctl import; fleetctl whoami shows your grants",
 			"there is no host on which you have a grant")
-	} else if probed, err = s.ask(ctx, "get_system", map[string]any{"host": "all", "sections": []string{"timezone"}}, &answer); err != nil {
-		r.Add(Skipped, Hosts, "ask for a grant with get_system, which @read includes", "no host could be asked: %v", err)
+	} else if unasked != nil {
+		r.Add(Skipped, Hosts, "ask for a grant with get_system, which @read includes", "no host could be asked: %v", unasked)
 	}
 	r.ways(list.Hosts, &answer)
 	r.versions(list.Hosts, me.Side, s.Version, own)
-	return r.clocks(me.Side, during.skew(list.GeneratedAt), during, probed, answer.Groups)
+	return r.clocks(me.Side, list.GeneratedAt, during, probed, answer.Groups)
 }
 
 // ways reports hosts that need the same mending together, with the words of the first.
@@ -139,6 +140,10 @@ func diagnose(h builtin.Host, e merge.Error) Finding {
 		f.Mend = "there, check that the clock is right and that a user of the policy has gateway = true; fleet-node audit tail says why it refused"
 	case e.Code == "version_mismatch":
 		f.Mend = "upgrade the older of the node and the gateway"
+	case e.Code == "agent_missing":
+		f.Status, f.Mend = Warning, "it is reached, and runs only commands until: fleetctl install HOST"
+	case unreachable && h.Via == string(inventory.ViaLocal):
+		f.Mend = "enrol the gateway's machine like any host, and take it out of hosts.toml"
 	case unreachable && overSSHD:
 		f.Mend = "check that ssh reaches it from the gateway's machine, with the address and jump hosts of hosts.toml"
 	case unreachable && h.Via == "tunnel":
@@ -148,7 +153,7 @@ func diagnose(h builtin.Host, e merge.Error) Finding {
 	case e.Status == tool.StatusDenied:
 		f.Status, f.Mend = Skipped, "to check it, allow yourself get_system there; fleetctl can-i get system -H HOST explains the refusal"
 	default:
-		f.Mend = "the link works and the call failed; there, read: journalctl -u fleet-node"
+		f.Mend = "the link works and the call failed; read the log of fleet-node there, or for a host without the service the gateway's"
 	}
 	return f
 }
@@ -160,22 +165,22 @@ func (r *Report) versions(hosts []builtin.Host, side, server, own string) {
 		}
 		others := map[string][]string{}
 		for _, h := range hosts {
-			if h.Agent != "" && h.Agent != server {
+			if h.Agent != "" && h.Agent != "none" && h.Agent != server {
 				others[h.Agent] = append(others[h.Agent], h.Name)
 			}
 		}
 		for _, version := range slices.Sorted(maps.Keys(others)) {
-			r.Add(Warning, Versions, "upgrade the older, and see that it is restarted",
+			r.Add(Warning, Versions, "upgrade the older, by its package or with fleetctl install, and see that it is restarted",
 				"%s: fleet-node is %s, and the %s %s", inventory.Fold(others[version]), version, side, server)
 		}
 	})
 }
 
-// clocks compares this machine and each host with the server, which is ahead of this machine by offset.
-func (r *Report) clocks(side string, offset time.Duration, measured, probed window, groups []merge.Group) error {
+// clocks compares this machine and each host with the server, whose clock was read during the first window.
+func (r *Report) clocks(side string, read time.Time, measured, probed window, groups []merge.Group) error {
 	const mend = "find the wrong one with timedatectl, and there run: timedatectl set-ntp true"
 	// The offset is known no better than the call that measured it.
-	doubt := measured.to.Sub(measured.from) + time.Second
+	offset, doubt := measured.skew(read), measured.to.Sub(measured.from)+time.Second
 	byServer := window{probed.from.Add(offset - doubt), probed.to.Add(offset + doubt)}
 	skewed := map[time.Duration][]string{}
 	for _, g := range groups {

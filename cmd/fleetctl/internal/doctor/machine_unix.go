@@ -45,9 +45,9 @@ func (r *Report) Machine(ctx context.Context, dirs state.Dirs) (found bool) {
 				"the files of this machine's %s are closed to you", side)
 			continue
 		}
-		r.config(ctx, d)
+		policy := r.config(ctx, d)
 		r.passes(Keys, "the "+side+"'s keys load", func() { r.keys(ctx, d) })
-		r.passes(Permissions, "the "+side+"'s files have safe modes and owners", func() { r.permissions(d) })
+		r.passes(Permissions, "the "+side+"'s files have safe modes and owners", func() { r.permissions(d, policy) })
 		if pid, running := state.Holder(d.stateDir); running {
 			r.Add(OK, Daemon, "", "%s runs, as process %d", d.program, pid)
 		} else if dirs.Config == state.SystemConfigDir {
@@ -59,29 +59,33 @@ func (r *Report) Machine(ctx context.Context, dirs state.Dirs) (found bool) {
 	return found
 }
 
-// config asks the daemon's own program, since that alone knows its settings and tools.
-func (r *Report) config(ctx context.Context, d daemon) {
+// config asks the daemon's own program, since that alone knows its settings and tools. It returns the policy's file.
+func (r *Report) config(ctx context.Context, d daemon) (policy string) {
+	policy = d.dirs.Path("policy.toml")
 	program, err := sibling.Find(d.program)
 	if err != nil {
 		r.Add(Skipped, Config, "install it, or put it on the PATH", "%s is not here to check its settings and policy", d.program)
-		return
+		return policy
 	}
 	output, err := exec.CommandContext(ctx, program, "policy", "check", "--config-dir", d.dirs.Config).CombinedOutput()
 	if err != nil {
 		cause := strings.TrimPrefix(strings.TrimSpace(string(output)), d.program+": ")
 		r.Add(Failed, Config, "mend that file; until then, the "+d.side+" neither starts nor reloads", "%s", cmp.Or(cause, err.Error()))
-		return
+		return policy
 	}
 	if _, err := d.inventory(); err != nil {
 		r.Add(Failed, Config, "mend that file; until then, the gateway neither starts nor reloads", "%v", err)
-		return
+		return policy
 	}
 	r.Add(OK, Config, "", "the %s's files in %s load", d.side, d.dirs.Config)
 	for line := range strings.Lines(string(output)) {
 		if warning, ok := strings.CutPrefix(strings.TrimSpace(line), "warning: "); ok {
 			r.Add(Warning, Config, command(d.program, "policy", "edit", "--config-dir", d.dirs.Config), "the %s's policy, %s", d.side, warning)
+		} else if path, ok := strings.CutSuffix(line, ": ok\n"); ok {
+			policy = path
 		}
 	}
+	return policy
 }
 
 func (d daemon) inventory() (*inventory.File, error) {

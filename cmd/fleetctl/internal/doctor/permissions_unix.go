@@ -57,7 +57,7 @@ func (a account) barrier(path string) string {
 	return ""
 }
 
-func (r *Report) permissions(d daemon) {
+func (r *Report) permissions(d daemon, policy string) {
 	info, err := os.Stat(d.stateDir)
 	if err != nil {
 		r.Add(Skipped, Permissions, "mend the keys first", "%v", err)
@@ -76,9 +76,9 @@ func (r *Report) permissions(d daemon) {
 		r.Secret(path)
 	}
 
-	config := []string{d.dirs.Path("node.toml"), d.dirs.Path("node-policy.toml"), d.dirs.Path("policy.toml")}
+	config := []string{d.dirs.Path(d.side + ".toml"), policy}
 	if d.side == "gateway" {
-		config = []string{d.dirs.Path("gateway.toml"), d.dirs.Path("hosts.toml"), d.dirs.Path("policy.toml")}
+		config = append(config, d.dirs.Path("hosts.toml"))
 	}
 	for _, path := range append(config, d.dirs.Config, d.stateDir) {
 		if info, err := os.Stat(path); err == nil && info.Mode()&0o022 != 0 {
