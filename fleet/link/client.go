@@ -189,7 +189,7 @@ func (c *Client) read() error {
 		case h.kind == kindBye:
 			return ErrLeft
 		case p == nil, h.kind == kindPart && h.size != partSize:
-			return errProtocol
+			return ErrProtocol
 		default:
 			if err := c.deliver(h, p); err != nil {
 				return err
@@ -219,7 +219,7 @@ func (c *Client) deliver(h header, p *pending) (err error) {
 	case h.kind == kindOffer && len(message) == 4 && !p.offered:
 		size := int(binary.BigEndian.Uint32(message))
 		if size <= p.room || size > tool.MaxResult {
-			return errProtocol
+			return ErrProtocol
 		}
 		p.offered, p.room = true, size
 		p.replies <- reply{offer: size}
@@ -230,7 +230,7 @@ func (c *Client) deliver(h header, p *pending) (err error) {
 		c.forget(h.id)
 		p.replies <- reply{err: &failure}
 	default:
-		return errProtocol
+		return ErrProtocol
 	}
 	return nil
 }

@@ -73,8 +73,8 @@ type Hello struct {
 // lenientText lets an error name a file whose name is not UTF-8.
 var lenientText = jsontext.AllowInvalidUTF8(true)
 
-// errProtocol is what a peer that sends nonsense is hung up on with.
-var errProtocol = errors.New("the other end does not speak the link protocol")
+// ErrProtocol is what a peer that sends nonsense is hung up on with.
+var ErrProtocol = errors.New("the other end does not speak the link protocol")
 
 type header struct {
 	kind kind
@@ -103,7 +103,7 @@ func (s *stream) readHeader() (header, error) {
 	}
 	h := header{kind(s.head[0]), binary.BigEndian.Uint32(s.head[1:]), int(binary.BigEndian.Uint32(s.head[5:]))}
 	if h.kind < kindHello || h.kind > kindBye || h.size > partSize {
-		return header{}, errProtocol
+		return header{}, ErrProtocol
 	}
 	return h, nil
 }
@@ -112,7 +112,7 @@ func (s *stream) readHeader() (header, error) {
 func (s *stream) readPayload(h header, message []byte, limit int) ([]byte, error) {
 	start := len(message)
 	if start+h.size > limit {
-		return nil, fmt.Errorf("%w: a message is longer than %d bytes", errProtocol, limit)
+		return nil, fmt.Errorf("%w: a message is longer than %d bytes", ErrProtocol, limit)
 	}
 	if start+h.size > cap(message) {
 		message = slices.Grow(message, min(max(h.size, start), limit-start)) // doubling, where append grows by a quarter
@@ -177,7 +177,7 @@ func (s *stream) greet(ctx context.Context, ours Hello) (theirs Hello, err error
 	case err != nil:
 		return theirs, err
 	case h.kind != kindHello, json.Unmarshal(payload, &theirs) != nil:
-		return theirs, errProtocol
+		return theirs, ErrProtocol
 	case theirs.Version != Version:
 		<-sent // so that the other end can say the same
 		return theirs, tool.Failed("version_mismatch", "the other end (version %.40q) speaks link protocol %d and this one %d: upgrade the older",

@@ -170,7 +170,7 @@ func TestAPeerThatSendsNonsenseIsHungUpOn(t *testing.T) {
 		"endless parts":         strings.NewReader(strings.Repeat(frame(kindPart, 1, strings.Repeat("x", partSize)), 10)),
 		"endless events":        endless(frame(kindEvent, 1, "{}")),
 	} {
-		if client, _, err := callAgainst(t, reply); !errors.Is(err, ErrNoAnswer) || !errors.Is(client.Err(), errProtocol) {
+		if client, _, err := callAgainst(t, reply); !errors.Is(err, ErrNoAnswer) || !errors.Is(client.Err(), ErrProtocol) {
 			t.Errorf("%s: %v", name, err)
 		} else if _, err := client.Call(t.Context(), nil, Options{}); !errors.Is(err, ErrNotSent) {
 			t.Errorf("%s: the next call: %v", name, err)
@@ -214,7 +214,7 @@ func FuzzServer(f *testing.F) {
 		if err == nil {
 			err = server.Serve(t.Context(), echo)
 		}
-		if err != nil && !errors.Is(err, errProtocol) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		if err != nil && !errors.Is(err, ErrProtocol) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Error(err)
 		}
 	})

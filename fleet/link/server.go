@@ -78,7 +78,7 @@ func (s *Server) Serve(ctx context.Context, handle Handler) error {
 		case h.kind == kindCall && len(message) >= 4:
 			callCtx, call := s.begin(ctx, h.id)
 			if call == nil {
-				return errProtocol
+				return ErrProtocol
 			}
 			work := func() { s.answer(callCtx, h.id, call, message, handle) }
 			select {
@@ -92,7 +92,7 @@ func (s *Server) Serve(ctx context.Context, handle Handler) error {
 			// In line, so that a caller that floods and never reads stalls only itself.
 			s.stream.signal(kindPong, 0)
 		default:
-			return errProtocol
+			return ErrProtocol
 		}
 	}
 }

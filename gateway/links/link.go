@@ -23,6 +23,7 @@ import (
 const (
 	// A host that falls silent is suspect after the first and a half, and down within their sum.
 	keepAliveInterval, keepAlivePatience = 3 * time.Second, 6 * time.Second
+	nonsenseRedial                       = 3 * time.Second
 	firstRedial, lastRedial              = 100 * time.Millisecond, 5 * time.Second
 	// A call to a host that is down waits for one more attempt only if the last
 	// failed within promptly, as a closed port does, and for no longer than secondChance.
@@ -85,7 +86,10 @@ func (l *Link) keep() {
 		s, err := l.connect(l.ctx, nil)
 		switch {
 		case err == nil:
-			if l.hold(s); time.Since(began) > secondChance {
+			if errors.Is(l.hold(s), link.ErrProtocol) {
+				l.shun()
+			}
+			if time.Since(began) > secondChance {
 				pause = 0
 				continue
 			}
@@ -109,6 +113,14 @@ func (l *Link) sleep(d time.Duration) {
 	}
 }
 
+// shun is a pause that nothing cuts short. Otherwise each call would give a broken host a new link to flood.
+func (l *Link) shun() {
+	select {
+	case <-l.ctx.Done():
+	case <-time.After(nonsenseRedial):
+	}
+}
+
 func (l *Link) wake() {
 	select {
 	case l.woken <- struct{}{}:
@@ -116,8 +128,8 @@ func (l *Link) wake() {
 	}
 }
 
-// hold returns when the session has ended.
-func (l *Link) hold(s *session) {
+// hold returns why the session has ended.
+func (l *Link) hold(s *session) error {
 	defer s.close()
 	defer context.AfterFunc(l.ctx, s.close)()
 	l.mu.Lock()
@@ -142,12 +154,13 @@ func (l *Link) hold(s *session) {
 	switch {
 	case errors.Is(l.problem, link.ErrLeft):
 		l.state, l.seen = builtin.Left, time.Now()
-	case errors.Is(l.problem, link.ErrSilent):
+	case errors.Is(l.problem, link.ErrSilent), errors.Is(l.problem, link.ErrProtocol):
 		l.state, l.prompt = builtin.Down, false
 	}
 	if l.ctx.Err() == nil {
 		slog.Warn("the link to a host has ended", "host", l.way.Name, "cause", l.problem)
 	}
+	return l.problem
 }
 
 func (l *Link) failed(err error, prompt bool) {
