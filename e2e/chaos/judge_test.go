@@ -107,7 +107,7 @@ func judgeChange(c *call, ranOn []string) error {
 	}
 	rest = slices.DeleteFunc(rest, func(host string) bool { return strike(&doubtful, host) })
 	if len(rest) > len(doubtful) || slices.ContainsFunc(rest, func(host string) bool { return host != "" }) {
-		return fmt.Errorf("it ran on %q, which is more than the answer admits: %+v", ranOn, c.outcomes)
+		return fmt.Errorf("it ran on %q, which is more than the answer admits: %q", ranOn, c.outcomes)
 	}
 	return nil
 }

@@ -24,6 +24,9 @@ type gauge struct {
 
 func (s *stage) atRest(t *testing.T) (values []float64) {
 	time.Sleep(quiet / 3) // for the daemons to notice that the clients have gone
+	if long() {
+		time.Sleep(2 * quiet) // and for the nodes to give memory back
+	}
 	for _, g := range s.gauges {
 		values = append(values, g.read(t))
 	}

@@ -35,6 +35,7 @@ type liar struct {
 	// entry is its part of hosts.toml.
 	entry string
 	lie   atomic.Pointer[lie]
+	links atomic.Int64
 }
 
 // A lie is written in place of the answer to a call.
@@ -59,6 +60,7 @@ func startLiar(t *testing.T, name string) *liar {
 }
 
 func (l *liar) serve(ctx context.Context, channel ssh.Channel) error {
+	l.links.Add(1)
 	gateway, err := link.Accept(ctx, lying{channel, l}, link.Hello{})
 	if err != nil {
 		return err
@@ -83,12 +85,16 @@ func (c lying) Write(frame []byte) (int, error) {
 
 // tells is the fault in which each call gets the next of these lies.
 func (l *liar) tells(name string, lies func(r *rand.Rand) []lie) *fault {
-	return &fault{name: name, hosts: []string{l.name}, strike: func(_ *testing.T, r *rand.Rand, wait func()) {
+	return &fault{name: name, hosts: []string{l.name}, strike: func(t *testing.T, r *rand.Rand, wait func()) {
 		var told atomic.Int64
 		all := lies(r)
 		told.Store(r.Int64N(int64(len(all))))
 		l.lie.Store(new(lie(func(w io.Writer, id uint32) error { return all[int(told.Add(1))%len(all)](w, id) })))
-		wait()
+		l.links.Store(0)
+		during := periodOf(wait)
+		if links, lasted := l.links.Load(), during.to.Sub(during.from); float64(links) > 1+lasted.Seconds() {
+			t.Errorf("the gateway gave it %d links in %s", links, lasted)
+		}
 		l.lie.Store(nil)
 	}}
 }

@@ -5,14 +5,14 @@ package chaos
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -65,6 +65,8 @@ type stage struct {
 	readLedger func(t *testing.T) string
 	// gauges measure what might leak.
 	gauges []gauge
+
+	changes atomic.Int64 // how many have been named
 }
 
 func numbers() string {
@@ -165,7 +167,7 @@ func (r *run) record(c *call) {
 	r.calls = append(r.calls, c)
 }
 
-func (s *stage) send(c *client.Client, next *call, choice *mathrand.Rand) {
+func (s *stage) send(c *client.Client, next *call, choice *rand.Rand) {
 	name, args, timeout := "read_file", harness.Args{"path": s.mark}, tool.DefaultTimeout
 	switch next.job {
 	case readSelf:
@@ -173,7 +175,7 @@ func (s *stage) send(c *client.Client, next *call, choice *mathrand.Rand) {
 		line := choice.IntN(numberLines)
 		next.want, args = fmt.Sprintf("%07d", line), harness.Args{"path": s.numbers, "offset": line * numberSize, "length": numberSize}
 	case makeChange:
-		next.want, name, timeout = "c"+rand.Text()[:10], "execute_shell", changeTimeout
+		next.want, name, timeout = fmt.Sprint("c", s.changes.Add(1), ";"), "execute_shell", changeTimeout
 		// It lingers after its work, so that faults find it done but not answered.
 		script := fmt.Sprintf(`%s; echo "%s $mark" >>%s; echo "%[2]s $mark"`, s.findMark, next.want, s.ledger)
 		if next.client >= calmClients {
