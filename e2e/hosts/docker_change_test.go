@@ -86,6 +86,10 @@ func (f dockerFleet) testFailedStarts(t *testing.T) {
 			t.Errorf("--restart %s: %+v", policy, got)
 		}
 	}
+	f.h.Run(t, `docker create --rm --name vanishes --network none box sh -c 'exit 7'`)
+	if got := dockerFailed[docker.ManageResult](t, f, "manage_container", dockerAction, "vanishes", "start"); got.Problem == "" {
+		t.Errorf("--rm: %+v", got)
+	}
 	f.h.Run(t, `docker rm -f dies-always; docker create --name typo --network none box absent`)
 	if err := testfleet.Fail(t, f.Admin, "manage_container", dockerArgs(dockerAction, "typo", "start"), "docker_error"); !strings.Contains(err.Message, "absent") {
 		t.Errorf("%q does not name the program", err.Message)

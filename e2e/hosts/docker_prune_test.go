@@ -15,6 +15,7 @@ docker volume create named
 docker volume create $(printf 'a%.0s' {1..64})
 docker volume create --label kept=1 $(printf 'b%.0s' {1..64})
 docker run --rm --network none -v implicit:/srv box sh -c 'echo precious >/srv/file'
+docker run --rm --network none -v $(printf 'c%.0s' {1..64}):/srv box sh -c 'echo precious >/srv/file'
 docker rm $(docker create -v /srv -v /etc box true)
 docker network create idle
 docker network create wanted
@@ -42,22 +43,30 @@ func dockerPruned(r docker.PruneResult) []string {
 
 func (f dockerFleet) testPrune(t *testing.T) {
 	f.h.Run(t, dockerLitter)
-	const precious = `docker volume ls -q | grep -Ex 'named|implicit|a{64}|b{64}'
+	const precious = `docker volume ls -q | grep -Ex 'named|implicit|a{64}|b{64}|c{64}'
 		docker images --format '{{.Repository}}:{{.Tag}} {{.ID}}' | grep -v none
 		docker ps --format '{{.Names}} {{.State}} {{.Mounts}}'
 		cat $(docker volume inspect -f {{.Mountpoint}} implicit)/file`
 	kept := f.cli(t, precious)
+
+	// An engine before API 1.42 marks no volume as anonymous, so there none may go.
+	marked := 0
+	if f.h.Run(t, `docker version -f {{.Server.APIVersion}}`) != "1.41" {
+		marked = 1
+	}
+	volumes := dockerCall[docker.PruneResult](t, f, "prune_docker", `"kind":"volumes","dry_run":true`)
+	wantSame(t, "volumes that go, and that are unmarked", []int{2 * marked, 3 - 2*marked}, []int{volumes.Count, len(volumes.Unmarked)})
 
 	// The second round takes what only the stopped containers had used.
 	for _, step := range []struct {
 		kind, list string
 		atLeast    int
 	}{
-		{"volumes", `docker volume ls -q`, 2},
+		{"volumes", `docker volume ls -q`, 2 * marked},
 		{"networks", `docker network ls --format {{.Name}}`, 1},
 		{"images", `docker images -aq | sort -u`, 2},
 		{"containers", `docker ps -a --format {{.Names}}`, 2},
-		{"volumes", `docker volume ls -q`, 1},
+		{"volumes", `docker volume ls -q`, marked},
 		{"networks", `docker network ls --format {{.Name}}`, 1},
 		{"build-cache", `docker system df -v --format '{{range .BuildCache}}{{println .ID}}{{end}}'`, 1},
 	} {

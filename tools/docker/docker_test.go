@@ -152,16 +152,15 @@ func TestNamedVolumesSurviveOnEveryVersion(t *testing.T) {
 		{"Name":%q,"Driver":"local","Labels":{}},
 		{"Name":%q,"Driver":"local","Labels":null},
 		{"Name":%q,"Driver":"local","Labels":{"com.docker.volume.anonymous":""}}]}`, id("1"), id("2"), id("3"))}
-	for minor, want := range map[int][]string{
-		41: {"DELETE /volumes/" + id("2"), "DELETE /volumes/" + id("3")},
-		42: {"DELETE /volumes/" + id("3")},
-		51: {"DELETE /volumes/" + id("3")},
-	} {
+	for _, minor := range []int{41, 42, 51} {
 		e := serve(t, minor, minor, answers)
 		tooltest.Run[PruneResult](t, e.call(t), pruneDocker, `{"kind":"volumes","dry_run":true}`)
 		e.wantChanges(t)
-		tooltest.Run[PruneResult](t, e.call(t), pruneDocker, `{"kind":"volumes"}`)
-		e.wantChanges(t, want...)
+		got := tooltest.Run[PruneResult](t, e.call(t), pruneDocker, `{"kind":"volumes"}`)
+		e.wantChanges(t, "DELETE /volumes/"+id("3"))
+		if len(got.Unmarked) != 1 || got.Unmarked[0].Name != id("2") || got.Note == "" || got.Failed() {
+			t.Errorf("engine 1.%d: got %+v", minor, got)
+		}
 	}
 }
 

@@ -94,7 +94,9 @@ func (s session) observe(ctx context.Context, o *Object, result *ManageResult) e
 	for deadline := time.Now().Add(settleTime); ; time.Sleep(pollTime) {
 		d, err := s.Inspect(ctx, o.fullID)
 		if engine.Is(err, engine.CodeNotFound) {
-			result.State, result.ExitCode = stateRemoved, nil
+			if result.State, result.ExitCode = stateRemoved, nil; started {
+				result.Problem = "the container ended just after it started and has removed itself, with its exit code and log"
+			}
 			return nil
 		} else if err != nil {
 			return err

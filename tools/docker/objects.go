@@ -40,7 +40,7 @@ type Object struct {
 	Status    string    `json:"status,omitzero" merge:"volatile" doc:"as docker ps says it"`
 	Project   string    `json:"project,omitzero" table:"wide" doc:"its Compose project"`
 	Driver    string    `json:"driver,omitzero"`
-	Anonymous bool      `json:"anonymous,omitzero" doc:"a volume that nobody named"`
+	Anonymous bool      `json:"anonymous,omitzero" doc:"a volume that the engine marks as named by nobody"`
 	Subnets   []string  `json:"subnets,omitempty"`
 	SizeBytes *int64    `json:"size_bytes,omitzero" unit:"bytes" alias:"size" doc:"of an image, with the layers that it shares"`
 	Users     *int      `json:"containers,omitzero" doc:"how many containers use it, stopped ones too"`
@@ -50,6 +50,7 @@ type Object struct {
 	fullID    string
 	aliases   []string
 	allowed   bool              // by the call's limits
+	unmarked  bool              // a volume that may be anonymous
 	container *engine.Container // nil for the other kinds
 }
 
@@ -176,26 +177,26 @@ func (s session) volumeObjects(ctx context.Context) ([]Object, error) {
 	volumes, err := s.Volumes(ctx)
 	var objects []Object
 	for _, v := range volumes {
-		objects = append(objects, Object{Name: v.Name, Driver: v.Driver, Anonymous: s.isAnonymous(&v), Created: v.CreatedAt.UTC(), fullID: v.Name})
+		o := Object{Name: v.Name, Driver: v.Driver, Created: v.CreatedAt.UTC(), fullID: v.Name}
+		o.Anonymous, o.unmarked = s.anonymity(&v)
+		objects = append(objects, o)
 	}
 	return objects, err
 }
 
-// isAnonymous reports whether the engine made up a volume's name. Since API
-// 1.42 a label says so. Before, such a volume has a random name and nothing
-// else: even the empty set of labels that "docker volume create" gives is missing.
-func (s session) isAnonymous(v *engine.Volume) bool {
-	if s.Podman {
-		return v.Anonymous
-	}
+// anonymity reports whether the engine says that it made up a volume's name,
+// which it does since API 1.42. A volume that was made before is only unmarked:
+// its record is that of one which "docker run -v" named after a SHA-256.
+func (s session) anonymity(v *engine.Volume) (anonymous, unmarked bool) {
 	const randomName = 64
+	if s.Podman {
+		return v.Anonymous, false
+	}
 	if len(v.Name) != randomName || !isHex(v.Name) {
-		return false
+		return false, false
 	}
-	if _, labelled := v.Labels["com.docker.volume.anonymous"]; labelled || s.Minor >= 42 {
-		return labelled
-	}
-	return v.Driver == "local" && len(v.Options) == 0 && v.Labels == nil
+	_, anonymous = v.Labels["com.docker.volume.anonymous"]
+	return anonymous, v.Driver == "local" && len(v.Options) == 0 && v.Labels == nil
 }
 
 func (s session) networkObjects(ctx context.Context) ([]Object, error) {

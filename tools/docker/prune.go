@@ -49,11 +49,13 @@ func checkPruneLimit(entry string) error {
 
 // PruneResult is the result of prune_docker.
 type PruneResult struct {
-	Kind    string   `json:"kind"`
-	DryRun  bool     `json:"dry_run"`
-	Count   int      `json:"count" merge:"sum"`
-	Removed []Unused `json:"removed" doc:"in a dry run, what would be"`
-	Kept    []Unused `json:"kept,omitempty" doc:"what was to go, but could not"`
+	Kind     string   `json:"kind"`
+	DryRun   bool     `json:"dry_run"`
+	Count    int      `json:"count" merge:"sum"`
+	Removed  []Unused `json:"removed" doc:"in a dry run, what would be"`
+	Kept     []Unused `json:"kept,omitempty" doc:"what was to go, but could not"`
+	Unmarked []Unused `json:"unmarked,omitempty" doc:"unused volumes that may be anonymous, which stay"`
+	Note     string   `json:"note,omitzero"`
 }
 
 // Failed reports whether anything that was to go is still there.
@@ -65,7 +67,8 @@ type Unused struct {
 	SizeBytes *int64 `json:"size_bytes,omitzero" unit:"bytes" doc:"an image's includes layers that others share"`
 	Error     string `json:"error,omitzero"`
 
-	remove func(context.Context) error
+	unmarked bool
+	remove   func(context.Context) error
 }
 
 // prune removes objects one by one, so that a real run does just what a dry run
@@ -81,6 +84,12 @@ func (s session) prune(ctx context.Context, a pruneArgs) (PruneResult, error) {
 	}
 	result := PruneResult{Kind: a.Kind, DryRun: a.DryRun}
 	for i, u := range unused {
+		if u.unmarked {
+			result.Unmarked = append(result.Unmarked, u)
+			result.Note = "an engine before API 1.42 does not mark the anonymous volumes that it makes, so those in unmarked may have been named by someone: " +
+				"remove the ones that you know with docker volume rm"
+			continue
+		}
 		if !a.DryRun {
 			s.call.Progress(tool.Progress{Done: float64(i), Total: float64(len(unused)), Message: "removing " + u.Name})
 			if err := u.remove(ctx); err != nil {
@@ -91,7 +100,9 @@ func (s session) prune(ctx context.Context, a pruneArgs) (PruneResult, error) {
 		}
 		result.Removed = append(result.Removed, u)
 	}
-	slices.SortFunc(result.Removed, func(a, b Unused) int { return cmp.Compare(a.Name, b.Name) })
+	for _, list := range [][]Unused{result.Removed, result.Unmarked} {
+		slices.SortFunc(list, func(a, b Unused) int { return cmp.Compare(a.Name, b.Name) })
+	}
 	result.Count = len(result.Removed)
 	return result, nil
 }

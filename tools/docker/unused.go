@@ -104,7 +104,7 @@ func (s session) removeImage(ctx context.Context, id string) error {
 
 func (s session) unusedVolumes(ctx context.Context) (unused []Unused, err error) {
 	volumes, err := s.objects(ctx, kindVolumes, true)
-	volumes = slices.DeleteFunc(volumes, func(v Object) bool { return !v.Anonymous || *v.Users > 0 })
+	volumes = slices.DeleteFunc(volumes, func(v Object) bool { return !v.Anonymous && !v.unmarked || *v.Users > 0 })
 	if err != nil || len(volumes) == 0 {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func (s session) unusedVolumes(ctx context.Context) (unused []Unused, err error)
 	}
 	for i := range volumes {
 		name := volumes[i].Name
-		unused = append(unused, Unused{Name: name, SizeBytes: sizes[name], remove: s.remover(kindVolumes, name)})
+		unused = append(unused, Unused{Name: name, SizeBytes: sizes[name], unmarked: volumes[i].unmarked, remove: s.remover(kindVolumes, name)})
 	}
 	return unused, nil
 }
