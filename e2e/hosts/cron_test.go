@@ -76,8 +76,9 @@ func TestCrontabsAgreeWithCrontab(t *testing.T) {
 			"bad-minute": "JOB\n61 * * * * root true\n", "no-command": "JOB\n* * * * * root\n", "no-account": "JOB\n* * * * * absent true\n",
 			"no-value": "A=\nJOB\n", "odd+name": "JOB\n", "writable": "JOB\n", "not-roots": "JOB\n",
 		}
-		if !strings.HasPrefix(h.ReadFile(t, "/etc/debian_version"), "12") {
-			delete(files, "no-value") // later versions take it
+		want := "last-comment no-value plain setting"
+		if strings.HasPrefix(h.ReadFile(t, "/etc/debian_version"), "12") {
+			want = "last-comment plain setting"
 		}
 		for name, text := range files {
 			h.WriteFile(t, "/etc/cron.d/"+name, strings.Replace(text, "JOB", "@reboot root touch /run/ran/"+name, 1), 0o644)
@@ -92,10 +93,10 @@ func TestCrontabsAgreeWithCrontab(t *testing.T) {
 			}
 		}
 		wantSame(t, "not listed", map[string]string{}, files)
-		wantSame(t, "without a problem", []string{"last-comment", "plain", "setting"}, sound)
+		wantSame(t, "without a problem", strings.Fields(want), sound)
 		// cron starts them all at once. One with a carriage return runs, but as another command.
-		ran := h.Await(t, `cd /run/ran; ls last-comment plain setting crlf? >&2; ls -b`)
-		wantSame(t, "run by cron", `crlf\r last-comment plain setting`, strings.Join(strings.Fields(ran), " "))
+		ran := h.Await(t, `cd /run/ran; ls `+want+` crlf? >&2; ls -b`)
+		wantSame(t, "run by cron", `crlf\r `+want, strings.Join(strings.Fields(ran), " "))
 	})
 	t.Run("of two racing writers one wins", func(t *testing.T) {
 		for round := range 10 {

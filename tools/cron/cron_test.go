@@ -116,3 +116,12 @@ func TestAFailingCrontabIsNotAnEmptyOne(t *testing.T) {
 	}
 	tooltest.Fail(t, tooltest.NewCall(t), listCrontabs, `{"system":true}`, "crontab_failed")
 }
+
+func TestASettingWithoutAValueSpoilsATableOnlyBeforeDebian13(t *testing.T) {
+	for release, runs := range map[string]bool{"12.11\n": false, "bookworm/sid\n": false, "13.1\n": true, "14\n": true, "forky/sid\n": true} {
+		j := table{text: "MAILTO=\n@daily root true\n", allOrNothing: true, needsValues: !isDebian13OrLater(release)}.jobs(tuesday())[0]
+		if j.NextRun.IsZero() == runs || (j.Problem == "") != runs {
+			t.Errorf("%q: got %+v", release, j)
+		}
+	}
+}

@@ -37,6 +37,8 @@ type table struct {
 	problem string
 	// allOrNothing is for Debian's cron, which ignores a whole table for one bad line.
 	allOrNothing bool
+	// needsValues says that a setting without a value, such as MAILTO=, is a bad line.
+	needsValues bool
 	// noAccount, if set, reports whether the system is known to lack an account that a line names.
 	noAccount func(name string) bool
 }
@@ -56,7 +58,7 @@ func (t table) jobs(now time.Time) []job {
 		if m := assignment().FindStringSubmatch(rest); m != nil {
 			if m[1] == "CRON_TZ" && problem == "" {
 				problem = "it follows CRON_TZ, which only some crons honour"
-			} else if m[0] == rest {
+			} else if m[0] == rest && t.needsValues {
 				spoilt = cmp.Or(spoilt, fmt.Sprintf(`line %d sets no value, for which the cron of Debian 12 and older ignores the whole file: write %s=""`, number, m[1]))
 			}
 			continue

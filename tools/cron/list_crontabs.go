@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -98,7 +100,7 @@ func (r *listResult) otherAccounts() (tables []table) {
 }
 
 func (r *listResult) systemTables(ctx context.Context) (tables []table) {
-	_, err := os.Stat("/etc/debian_version")
+	release, err := os.ReadFile("/etc/debian_version")
 	debian := err == nil
 	missing := map[string]bool{}
 	noAccount := func(name string) bool {
@@ -109,9 +111,23 @@ func (r *listResult) systemTables(ctx context.Context) (tables []table) {
 		return missing[name]
 	}
 	for _, path := range append([]string{"/etc/crontab"}, r.filesIn("/etc/cron.d")...) {
-		tables = append(tables, table{source: path, problem: whyIgnored(path, debian), allOrNothing: debian, noAccount: noAccount})
+		tables = append(tables, table{
+			source: path, problem: whyIgnored(path, debian), noAccount: noAccount,
+			allOrNothing: debian, needsValues: debian && !isDebian13OrLater(string(release)),
+		})
 	}
 	return tables
+}
+
+// isDebian13OrLater reads /etc/debian_version. A name in place of a number, as
+// Ubuntu has it, stands for the years before that release, so trixie/sid is not.
+func isDebian13OrLater(release string) bool {
+	major, _, _ := strings.Cut(release, ".")
+	if n, err := strconv.Atoi(strings.TrimSpace(major)); err == nil {
+		return n >= 13
+	}
+	codename, _, _ := strings.Cut(release, "/")
+	return !slices.Contains([]string{"stretch", "buster", "bullseye", "bookworm", "trixie"}, codename)
 }
 
 // whyIgnored says why cron does not read one of the system's tables, or nothing.
