@@ -31,7 +31,7 @@ func (t *target) checkTrial(ctx context.Context, call *tool.Call, s Safeguards) 
 	case s.ReloadUnit == "":
 		return nil
 	}
-	if err := systemd.CheckUnit(ctx, call, string(s.ReloadUnit)); err != nil {
+	if err := systemd.CheckUnit(ctx, call, s.ReloadUnit); err != nil {
 		return err
 	}
 	return withUnit(ctx, s.ReloadUnit, func(_ *manager.Manager, state string, canReload bool) error {
@@ -74,7 +74,7 @@ func (t *target) try(ctx context.Context, call *tool.Call, becomes attributes, c
 	if s.ReloadUnit != "" {
 		reloading, cancel := context.WithTimeout(ctx, reloadTime)
 		defer cancel()
-		if err := systemd.Reload(reloading, call, string(s.ReloadUnit)); err != nil {
+		if err := systemd.Reload(reloading, call, s.ReloadUnit); err != nil {
 			return t.backOut(ctx, c, tool.Failed("reload_failed", "%v", err))
 		}
 		res.Reloaded = string(s.ReloadUnit)

@@ -128,17 +128,13 @@ func resetFailed(ctx context.Context, m *manager.Manager, id manager.Name) error
 }
 
 // CheckUnit reports whether Reload may be asked for a system unit: it is within the call's limits, and exists.
-func CheckUnit(ctx context.Context, call *tool.Call, name string) error {
-	parsed, err := manager.ParseName(name)
-	if err != nil {
-		return err
-	}
+func CheckUnit(ctx context.Context, call *tool.Call, name manager.Name) error {
 	m, err := manager.Dial(ctx, manager.System)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	unit, err := m.Resolve(ctx, call.Limits, parsed)
+	unit, err := m.Resolve(ctx, call.Limits, name)
 	if err == nil && !unit.Found {
 		return m.NotFound(ctx, call.Limits, unit.ID)
 	}
@@ -146,12 +142,8 @@ func CheckUnit(ctx context.Context, call *tool.Call, name string) error {
 }
 
 // Reload reloads a system unit under the call's limits, and fails as manage_service would.
-func Reload(ctx context.Context, call *tool.Call, name string) error {
-	parsed, err := manager.ParseName(name)
-	if err != nil {
-		return err
-	}
-	r, err := manage(ctx, call, manageArgs{unitArgs: unitArgs{parsed, manager.System}, Action: "reload"})
+func Reload(ctx context.Context, call *tool.Call, name manager.Name) error {
+	r, err := manage(ctx, call, manageArgs{unitArgs: unitArgs{name, manager.System}, Action: "reload"})
 	if err == nil && !r.OK {
 		return tool.Failed("reload_failed", "reloading %s: %s; get_service has its log lines", r.Unit, r.Problem)
 	}

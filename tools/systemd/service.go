@@ -10,9 +10,6 @@ import (
 	"fleetmcp/tools/tool"
 )
 
-// ErrNoSystemd is the error on a host that does not run systemd.
-var ErrNoSystemd = manager.ErrNoSystemd
-
 // Service is the state of one unit.
 type Service struct {
 	Unit           string        `json:"unit" merge:"key" alias:"name"`
@@ -43,15 +40,25 @@ func detailFields() []string {
 
 // readDetails fills in some of detailFields.
 func (s *Service) readDetails(ctx context.Context, m *manager.Manager, fields []string) error {
+	return s.readWith(ctx, m, fields, nil)
+}
+
+// readWith is readDetails that reads further properties in the same round trip.
+func (s *Service) readWith(ctx context.Context, m *manager.Manager, fields []string, more manager.Properties) error {
 	name := manager.Name(s.Unit)
-	var since manager.Timestamp
-	properties := make(manager.Properties, len(fields))
+	since := new(manager.Timestamp)
+	properties := make(manager.Properties, len(fields)+len(more))
+	maps.Copy(properties, more)
 	for _, field := range fields {
 		switch field {
 		case "unit_file_state":
 			properties["Unit.UnitFileState"] = &s.UnitFileState
 		case "since_utc":
-			properties["Unit."+sinceProperty(s.ActiveState)] = &since
+			property := "Unit." + sinceProperty(s.ActiveState)
+			if shared, ok := more[property].(*manager.Timestamp); ok {
+				since = shared
+			}
+			properties[property] = since
 		case "main_pid":
 			if s.SubState != "dead" && s.SubState != "exited" && s.SubState != "failed" { // these have none
 				properties["Service.MainPID"] = &s.MainPID
@@ -85,18 +92,15 @@ func sinceProperty(activeState string) string {
 	}
 }
 
-// readService reads one unit whole, and any further properties of it.
+// readService reads one unit whole, and any further properties of it. Its
+// states come in one reply: asked one by one, they could be of different moments.
 func readService(ctx context.Context, m *manager.Manager, id manager.Name, more manager.Properties) (Service, error) {
-	s := Service{Unit: string(id), Scope: m.Scope}
-	properties := manager.Properties{
-		"Unit.Description": &s.Description, "Unit.LoadState": &s.LoadState,
-		"Unit.ActiveState": &s.ActiveState, "Unit.SubState": &s.SubState,
+	status, err := m.Status(ctx, id)
+	if err != nil {
+		return Service{}, err
 	}
-	maps.Copy(properties, more)
-	if err := m.Read(ctx, id, properties); err != nil {
-		return s, err
-	}
-	err := s.readDetails(ctx, m, detailFields())
+	s := newService(m.Scope, status)
+	err = s.readWith(ctx, m, detailFields(), more)
 	return s, err
 }
 

@@ -36,6 +36,18 @@ func (m *Manager) List(ctx context.Context, limits tool.Limits, unitType, state,
 	}))
 }
 
+// Status returns one unit's status, loaded or not. The caller has checked it against the limits.
+func (m *Manager) Status(ctx context.Context, name Name) (Status, error) {
+	var units []Status
+	if err := m.Call(ctx, "ListUnitsByNames", []any{[]Name{name}}, &units); err != nil {
+		return Status{}, err
+	}
+	if len(units) != 1 {
+		return Status{}, tool.Failed("unit_not_found", "the %s manager has no unit %s", m.Scope, name)
+	}
+	return units[0], nil
+}
+
 // Statuses returns the named units that are within the limits, loaded or not.
 func (m *Manager) Statuses(ctx context.Context, limits tool.Limits, names ...Name) ([]Status, error) {
 	var units []Status
