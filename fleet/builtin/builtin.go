@@ -61,7 +61,7 @@ type Host struct {
 	Labels   inventory.Labels `json:"labels,omitempty"`
 	Address  string           `json:"address,omitzero"`
 	Via      string           `json:"via" doc:"how it is reached: node, tunnel, sshd or local, and any jump hosts"`
-	Agent    string           `json:"agent_version,omitzero" doc:"as the host says"`
+	Agent    string           `json:"agent_version,omitzero" unit:"version" doc:"as the host says"`
 	OS       string           `json:"os,omitzero" table:"wide" doc:"as the host says"`
 	LastSeen time.Time        `json:"last_seen_utc,omitzero" merge:"volatile"`
 	Problem  string           `json:"problem,omitzero" doc:"why it cannot be reached"`

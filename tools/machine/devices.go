@@ -46,7 +46,7 @@ type Device struct {
 	Product string   `json:"product,omitzero"`
 	Code    string   `json:"code,omitzero" doc:"vendor and product in hexadecimal"`
 	Driver  string   `json:"driver,omitzero"`
-	Version string   `json:"version,omitzero"`
+	Version string   `json:"version,omitzero" unit:"version"`
 	Date    string   `json:"date,omitzero" doc:"of the firmware"`
 	Serial  string   `json:"serial,omitzero" merge:"volatile" table:"wide"`
 	Size    *int64   `json:"size_bytes,omitzero" unit:"bytes"`

@@ -54,7 +54,7 @@ type List struct {
 // Package is one installed package.
 type Package struct {
 	Name    string `json:"name" merge:"key" redact:"done"`
-	Version string `json:"version" redact:"done" doc:"in where, its numbers compare by value; sort takes it as text"`
+	Version string `json:"version" redact:"done" unit:"version" doc:"sort and where order it as dpkg does; where heeds the epoch only if you give one"`
 	Arch    string `json:"arch,omitzero" merge:"key" redact:"done"`
 	State   string `json:"state,omitzero" doc:"only if dpkg has not finished with it, such as half-configured"`
 	Held    bool   `json:"held,omitzero" doc:"dpkg keeps it at this version"`

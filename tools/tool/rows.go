@@ -78,7 +78,7 @@ func (r *Rows[R]) AddLazily(row *R, complete func(*R)) bool {
 	key := Scalar{known: true, number: float64(r.total)}
 	if q.Sort != nil {
 		v, _ := reflect.ValueOf(row).Elem().FieldByIndexErr(q.Sort.index) // under a nil pointer it is unknown
-		key = scalarOf(v, q.Sort.Type)
+		key = q.Sort.scalarOf(v)
 		key.text = r.redactor.String(key.text)
 	}
 	if r.bar == nil || key.Compare(*r.bar, q.Desc) < 0 {

@@ -26,7 +26,7 @@
 //	merge:"text"      lines of text, compared by diff
 //	notable:"20"      a host this far above the median of a volatile number stands out
 //	table:"wide"      a column of -o wide only; "-" for none at all
-//	unit:"bytes"      bytes, seconds or percent, for display
+//	unit:"bytes"      bytes, seconds or percent, for display and where; version, for order
 //	alias:"next"      a second name in where, sort and fields
 //	redact:"done"     the tool has redacted it, or it cannot hold a secret
 //	redact:"argv"     a command line, as a list

@@ -1,17 +1,13 @@
 package tool
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -34,8 +30,8 @@ type Condition struct {
 // ParseWhere reads comparisons joined by commas, all of which must hold:
 // used_percent>90,type!=tmpfs. With = and != text may be a glob, and "|"
 // separates alternatives. A size takes a suffix (10M), a time is RFC 3339, a
-// date, or a time ago (-2h), and quotes protect commas and spaces. With < and >,
-// the numbers in a text count by their value: version>=1.10 leaves out 1.9.
+// date, or a time ago (-2h), and quotes protect commas and spaces. < and > follow
+// the order in which the field sorts.
 func ParseWhere(where string, fields Fields) ([]Condition, error) {
 	if len(where) > maxWhere {
 		return nil, Invalid("invalid_where", "where has more than %d bytes", maxWhere)
@@ -147,142 +143,6 @@ func splitUnquoted(s string, sep byte) (parts []string, closed bool) {
 	return append(parts, strings.TrimSpace(s[start:])), open == 0
 }
 
-func (f *Field) valueType() Type {
-	if f.Type == Array {
-		return f.Elem
-	}
-	return f.Type
-}
-
-// Scalar is a field's value in the form that compares: text, or a number for
-// all other types. The zero value is an unknown one.
-type Scalar struct {
-	known  bool
-	number float64
-	text   string
-}
-
-// Known reports whether there is a value.
-func (s Scalar) Known() bool { return s.known }
-
-// Compare orders two values of one field for sorting. Unknown ones come last in both directions.
-func (s Scalar) Compare(other Scalar, desc bool) int {
-	order := cmp.Or(cmp.Compare(s.number, other.number), strings.Compare(s.text, other.text))
-	switch {
-	case s.known && !other.known:
-		return -1
-	case !s.known && other.known:
-		return 1
-	case desc:
-		return -order
-	}
-	return order
-}
-
-func timeScalar(t time.Time) Scalar {
-	return Scalar{known: !t.IsZero(), number: float64(t.UnixMicro())}
-}
-
-func boolScalar(b bool) Scalar {
-	if b {
-		return Scalar{known: true, number: 1}
-	}
-	return Scalar{known: true}
-}
-
-func parseScalar(text string, f *Field) (Scalar, error) {
-	switch f.valueType() {
-	case Boolean:
-		b, err := strconv.ParseBool(strings.ToLower(text))
-		if err != nil {
-			return Scalar{}, fmt.Errorf("%s is true or false", f.Name)
-		}
-		return boolScalar(b), nil
-	case Time:
-		var ago Duration
-		if back, ok := strings.CutPrefix(text, "-"); ok && ago.UnmarshalText([]byte(back)) == nil {
-			return timeScalar(time.Now().Add(-time.Duration(ago))), nil
-		}
-		for _, layout := range []string{time.RFC3339, time.DateOnly} {
-			if t, err := time.Parse(layout, text); err == nil {
-				return timeScalar(t), nil
-			}
-		}
-		return Scalar{}, fmt.Errorf("%s is a time: write 2030-01-31T12:00:00Z, 2030-01-31, or -2h for two hours ago", f.Name)
-	case Integer, Number:
-		n, ok := parseQuantity(text, f.Unit)
-		if !ok {
-			return Scalar{}, fmt.Errorf("%s is a number, and %q is not", f.Name, text)
-		}
-		return Scalar{known: true, number: n}, nil
-	default:
-		return Scalar{known: true, text: text}, nil
-	}
-}
-
-// parseQuantity reads a number with the suffixes of its unit: 1.5G, 90%, 2h.
-func parseQuantity(text, unit string) (float64, bool) {
-	scale := 1.0
-	switch unit {
-	case "bytes":
-		text = strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(text), "B"), "I")
-		if digits := strings.TrimRight(text, "KMGTP"); len(text)-len(digits) == 1 {
-			text, scale = digits, math.Pow(1024, float64(1+strings.Index("KMGTP", text[len(digits):])))
-		}
-	case "percent":
-		text = strings.TrimSuffix(text, "%")
-	case "seconds":
-		var d Duration
-		if d.UnmarshalText([]byte(text)) == nil {
-			return time.Duration(d).Seconds(), true
-		}
-	}
-	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	return n * scale, err == nil && !math.IsNaN(n)
-}
-
-// scalarOf reads a field of a row in Go.
-func scalarOf(v reflect.Value, kind Type) Scalar {
-	if v = reflect.Indirect(v); !v.IsValid() {
-		return Scalar{}
-	}
-	switch {
-	case kind == Time:
-		t, _ := reflect.TypeAssert[time.Time](v)
-		return timeScalar(t)
-	case kind == Boolean:
-		return boolScalar(v.Bool())
-	case kind == String && v.Kind() == reflect.String:
-		return Scalar{known: true, text: v.String()}
-	case kind == String:
-		encoded, _ := json.Marshal(v.Interface()) // a type that encodes itself as text
-		return (&Field{Type: String}).Scalar(encoded)
-	}
-	n, ok := number(v)
-	return Scalar{known: ok, number: n}
-}
-
-// Scalar reads the field's value from JSON, or an element's for a list.
-func (f *Field) Scalar(value jsontext.Value) Scalar {
-	var (
-		t time.Time
-		s = Scalar{known: true}
-	)
-	switch kind := value.Kind(); {
-	case value == nil && f.blankWhenAbsent:
-		return s
-	case kind == 't', kind == 'f':
-		return boolScalar(kind == 't')
-	case kind == '0' && json.Unmarshal(value, &s.number) == nil:
-		return s
-	case kind == '"' && f.valueType() == Time && json.Unmarshal(value, &t) == nil:
-		return timeScalar(t)
-	case kind == '"' && json.Unmarshal(value, &s.text) == nil:
-		return s
-	}
-	return Scalar{}
-}
-
 // MatchJSON reports whether the field's value, in JSON, meets the condition.
 // An absent value is nil.
 func (c Condition) MatchJSON(value jsontext.Value) bool {
@@ -303,11 +163,11 @@ func (c Condition) match(row reflect.Value) bool {
 		return c.holds(Scalar{})
 	}
 	if v = reflect.Indirect(v); c.Field.Type != Array || !v.IsValid() {
-		return c.holds(scalarOf(v, c.Field.Type))
+		return c.holds(c.Field.scalarOf(v))
 	}
 	values := make([]Scalar, v.Len())
 	for i := range values {
-		values[i] = scalarOf(v.Index(i), c.Field.Elem)
+		values[i] = c.Field.scalarOf(v.Index(i))
 	}
 	return c.holds(values...)
 }
@@ -333,20 +193,12 @@ func compares(have Scalar, op string, want Scalar) bool {
 	case "~":
 		return strings.Contains(strings.ToLower(have.text), strings.ToLower(want.text))
 	}
-	have.text, want.text = numbersByValue(have.text), numbersByValue(want.text)
+	if _, _, hasEpoch := cutEpoch(want.text); want.version && !hasEpoch {
+		_, have.text, _ = cutEpoch(have.text) // whoever asks for version<9.8 means OpenSSH's 1:9.2 too
+	}
+	if want.version && have.text == "" {
+		return false // not the lowest version, but none
+	}
 	order := have.Compare(want, false)
 	return order < 0 && op[0] == '<' || order > 0 && op[0] == '>' || order == 0 && len(op) == 2
-}
-
-var digitRun = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\d+`) })
-
-// numbersByValue puts its length before each number in s, so that 9 sorts before 10.
-func numbersByValue(s string) string {
-	if s == "" {
-		return s
-	}
-	return digitRun().ReplaceAllStringFunc(s, func(n string) string {
-		n = strings.TrimLeft(n, "0")
-		return fmt.Sprintf("%04d%s", len(n), n)
-	})
 }

@@ -19,7 +19,7 @@ import (
 type row struct {
 	Name    string            `json:"name" merge:"key"`
 	State   string            `json:"state,omitzero" enum:"up,down"`
-	Version string            `json:"version,omitzero"`
+	Version string            `json:"version,omitzero" unit:"version"`
 	Size    int64             `json:"size,omitzero" unit:"bytes"`
 	Used    *float64          `json:"used_percent,omitzero" unit:"percent" alias:"used"`
 	Age     int               `json:"age_sec" unit:"seconds"`
@@ -112,6 +112,22 @@ func TestAWrongQueryIsNeverAnEmptyList(t *testing.T) {
 	} {
 		if _, _, err := list(nil, c.args); err == nil || AsError(err).Code != c.code {
 			t.Errorf("%+v: got %v", c.args, err)
+		}
+	}
+}
+
+func TestVersionsSortAndCompareAlike(t *testing.T) {
+	ordered := strings.Fields("1.9 1.10~~ 1.10~rc1 1.10 1.10-1~deb12u1 1.10-1 1.10-10 1.10a 1.10+b 1.10.1 10 1:9.2p1-2 1:9.9p1-1 2:0.1")
+	rows := []row{{Name: "none"}}
+	for _, version := range slices.Backward(ordered) {
+		rows = append(rows, row{Name: version, Version: version})
+	}
+	for where, want := range map[string]string{
+		"version!=": strings.Join(ordered, " "), "version<1.10": "1.9 1.10~~ 1.10~rc1 2:0.1", "version>=9.8": "10 1:9.9p1-1",
+		"version>=1:9.8": "1:9.9p1-1 2:0.1", "name>10,name<1:9.9": "1:9.2p1-2",
+	} {
+		if got, _, err := list(rows, ListArgs{Where: where, Sort: "version"}); err != nil || names(got.Rows) != want {
+			t.Errorf("%s: got %q, %v; want %q", where, names(got.Rows), err, want)
 		}
 	}
 }
