@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -88,7 +89,8 @@ func asInvalid(err error, code, prefix string) error {
 }
 
 // Suggest returns `; did you mean "x"?` for the nearest of the known names, or
-// lists a few names when none is near.
+// lists a few names when none is near. A name of which most would have to
+// change is another name: "db" is no slip for "web".
 func Suggest(name string, known []string) string {
 	const longest, few = 100, 24
 	best, distance := "", len(name)/3+2
@@ -96,7 +98,8 @@ func Suggest(name string, known []string) string {
 		if len(name) > longest {
 			break
 		}
-		if d := levenshtein.ComputeDistance(strings.ToLower(name), k); d < distance {
+		d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(k))
+		if d < distance && (2*d <= max(len(name), len(k)) || sameLetters(name, k)) {
 			best, distance = k, d
 		}
 	}
@@ -107,4 +110,9 @@ func Suggest(name string, known []string) string {
 		return "; choose from " + strings.Join(known, ", ")
 	}
 	return ""
+}
+
+// sameLetters notices swapped letters, which count as two edits.
+func sameLetters(a, b string) bool {
+	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
 }
