@@ -42,7 +42,7 @@ type Diagnosis struct {
 
 // Finding is one thing that is wrong, or may be.
 type Finding struct {
-	Severity string `json:"severity" doc:"critical, warning or notice"`
+	Severity string `json:"severity" enum:"critical,warning,notice"`
 	Kind     string `json:"kind" merge:"key"`
 	Subject  string `json:"subject" merge:"key" doc:"the unit, mount, program or resource"`
 	Score    int    `json:"score" merge:"volatile" table:"-" doc:"from 1 to 100; a cause ranks above its symptoms"`

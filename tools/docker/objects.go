@@ -34,8 +34,8 @@ type Object struct {
 	ID        string    `json:"id,omitzero" merge:"volatile" table:"wide" doc:"of a container or network"`
 	Image     string    `json:"image,omitzero"`
 	ImageID   string    `json:"image_id,omitzero" table:"wide" doc:"tells hosts apart that have different images under one tag"`
-	State     string    `json:"state,omitzero"`
-	Health    string    `json:"health,omitzero" table:"wide" doc:"starting, healthy or unhealthy, where there is a health check"`
+	State     string    `json:"state,omitzero" enum:"created,running,paused,restarting,removing,exited,dead"`
+	Health    string    `json:"health,omitzero" table:"wide" enum:"starting,healthy,unhealthy" doc:"where there is a health check"`
 	ExitCode  *int      `json:"exit_code,omitzero" table:"wide"`
 	Status    string    `json:"status,omitzero" merge:"volatile" doc:"as docker ps says it"`
 	Project   string    `json:"project,omitzero" table:"wide" doc:"its Compose project"`

@@ -43,7 +43,7 @@ type listResult struct {
 // Where an account may list a folder but not enter it, only path and type are known.
 type fileRow struct {
 	Path     tool.Path `json:"path" merge:"key"`
-	Type     string    `json:"type" redact:"done"`
+	Type     string    `json:"type" enum:"file,directory,symlink,pipe,socket,device" redact:"done"`
 	Size     *int64    `json:"size,omitzero" unit:"bytes"`
 	Mode     string    `json:"mode,omitzero" redact:"done" doc:"octal"`
 	Owner    string    `json:"owner,omitzero" redact:"done"`

@@ -72,7 +72,7 @@ type usageResult struct {
 
 type usageRow struct {
 	Path   tool.Path `json:"path" merge:"key"`
-	Type   string    `json:"type" redact:"done"`
+	Type   string    `json:"type" enum:"file,directory,symlink,pipe,socket,device" redact:"done"`
 	Size   int64     `json:"size" unit:"bytes" merge:"volatile"`
 	Inodes int64     `json:"inodes" merge:"volatile"`
 }

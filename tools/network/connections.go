@@ -38,8 +38,8 @@ type Connections struct {
 
 // Connection is one socket.
 type Connection struct {
-	Protocol      string `json:"protocol" merge:"key" redact:"done"`
-	State         string `json:"state" merge:"key" redact:"done" doc:"a UDP socket without a peer counts as listen"`
+	Protocol      string `json:"protocol" enum:"tcp,udp,unix" merge:"key" redact:"done"`
+	State         string `json:"state" enum:"listen,established,syn-sent,syn-recv,fin-wait-1,fin-wait-2,time-wait,close-wait,last-ack,closing,closed" merge:"key" redact:"done" doc:"a UDP socket without a peer counts as listen"`
 	LocalAddress  string `json:"local_address,omitzero" merge:"key" doc:"for unix, the path"`
 	LocalPort     uint16 `json:"local_port,omitzero" merge:"key"`
 	RemoteAddress string `json:"remote_address,omitzero" merge:"volatile" redact:"done"`

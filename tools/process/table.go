@@ -28,7 +28,7 @@ type Process struct {
 	PPID          int       `json:"ppid" merge:"volatile" table:"wide"`
 	User          string    `json:"user" merge:"key"`
 	Name          string    `json:"name" merge:"key" doc:"the kernel's name for it, often cut to 15 bytes"`
-	State         string    `json:"state" merge:"volatile" doc:"running, sleeping, blocked (uninterruptible), stopped, zombie or idle"`
+	State         string    `json:"state" merge:"volatile" enum:"running,sleeping,blocked,stopped,zombie,idle" doc:"blocked is uninterruptible sleep"`
 	CPUPercent    float64   `json:"cpu_percent" merge:"volatile" unit:"percent" alias:"cpu" doc:"of one CPU, over interval_ms or else over its whole life"`
 	CPUSeconds    float64   `json:"cpu_seconds" merge:"volatile" unit:"seconds" table:"wide"`
 	RSS           int64     `json:"rss_bytes" merge:"volatile" unit:"bytes" alias:"memory" doc:"resident memory"`

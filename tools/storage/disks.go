@@ -59,7 +59,7 @@ type Disk struct {
 	UUID        string      `json:"uuid,omitzero" merge:"volatile" table:"wide"`
 	Mountpoints []tool.Path `json:"mountpoints,omitempty"`
 	*Counters
-	Health string `json:"health,omitzero" doc:"passed, failed or unknown"`
+	Health string `json:"health,omitzero" enum:"passed,failed,unknown"`
 	SMART  *SMART `json:"smart,omitzero" table:"wide"`
 
 	kernelName string

@@ -15,7 +15,7 @@ type Service struct {
 	Unit           string        `json:"unit" merge:"key" alias:"name"`
 	Scope          manager.Scope `json:"scope" merge:"key" table:"wide" redact:"done"`
 	LoadState      string        `json:"load_state" table:"wide" redact:"done"`
-	ActiveState    string        `json:"active_state" alias:"state" redact:"done"`
+	ActiveState    string        `json:"active_state" enum:"active,inactive,failed,activating,deactivating,reloading,refreshing,maintenance" alias:"state" redact:"done"`
 	SubState       string        `json:"sub_state" redact:"done"`
 	UnitFileState  string        `json:"unit_file_state,omitzero" redact:"done" doc:"enabled, disabled, static, masked and so on"`
 	Since          time.Time     `json:"since_utc,omitzero" merge:"volatile" doc:"when it entered its active_state"`

@@ -18,7 +18,7 @@ type timer struct {
 	Scope         manager.Scope `json:"scope" merge:"key" table:"wide"`
 	TriggerUnit   string        `json:"trigger_unit,omitzero" table:"wide" doc:"the unit that it starts"`
 	Schedule      []string      `json:"schedule" doc:"its OnCalendar=, OnBootSec= and similar settings"`
-	ActiveState   string        `json:"active_state" alias:"state"`
+	ActiveState   string        `json:"active_state" enum:"active,inactive,failed" alias:"state"`
 	SubState      string        `json:"sub_state" table:"wide"`
 	NextRun       time.Time     `json:"next_run_utc,omitzero" merge:"volatile" alias:"next" doc:"absent when none is planned"`
 	LastRun       time.Time     `json:"last_run_utc,omitzero" merge:"volatile" alias:"last"`

@@ -25,6 +25,7 @@
 //	merge:"sum"       adds up across hosts (a count, or a map of counts)
 //	merge:"text"      lines of text, compared by diff
 //	notable:"20"      a host this far above the median of a volatile number stands out
+//	enum:"a,b"        every value that it can have, so that where refuses any other
 //	table:"wide"      a column of -o wide only; "-" for none at all
 //	unit:"bytes"      bytes, seconds or percent, for display and where; version, for order
 //	alias:"next"      a second name in where, sort and fields
