@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -100,10 +99,7 @@ func statusOf(failed bool) tool.Status {
 }
 
 func (c *Collector) fail(host string, e tool.Error) {
-	e.Code = strings.Clone(e.Code[:min(len(e.Code), maxMessage/16)])
-	if len(e.Message) > maxMessage {
-		e.Message = e.Message[:maxMessage] + "..."
-	}
+	e.Code, e.Message = tool.Prefix(e.Code, maxMessage/16), tool.Abridge(e.Message, maxMessage)
 	c.counts.add(e.Status)
 	c.failures = append(c.failures, failure{host, e})
 }

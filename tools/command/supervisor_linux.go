@@ -66,11 +66,7 @@ func summarise(argv []string) string {
 			words[i] = strconv.Quote(word)
 		}
 	}
-	line := []byte(strings.Join(words, " "))
-	if len(line) > longest {
-		return string(line[:cutBefore(line, longest)]) + "..."
-	}
-	return string(line)
+	return tool.Abridge(strings.Join(words, " "), longest)
 }
 
 // createJob records the job, and returns its folder and the reading end of its FIFO.

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-	"unicode/utf8"
 
 	"fleetmcp/tools/redact"
 	"fleetmcp/tools/tool"
@@ -28,19 +27,8 @@ type Entry struct {
 func (e *Entry) cut(n int) {
 	if len(e.Message) > n {
 		e.MessageBytes = max(e.MessageBytes, len(e.Message))
-		e.Message = prefix(e.Message, n)
+		e.Message = tool.Prefix(e.Message, n)
 	}
-}
-
-// prefix returns a copy of at most n bytes of s that does not end inside a character.
-func prefix(s string, n int) string {
-	if len(s) <= n {
-		return s
-	}
-	for back := 0; back < utf8.UTFMax-1 && !utf8.RuneStart(s[n]); back++ {
-		n--
-	}
-	return strings.Clone(s[:n])
 }
 
 // hide redacts a message. A private key that a service prints becomes an entry

@@ -86,7 +86,7 @@ func (s *selection) pick(ctx context.Context, r *record, e *Entry) bool {
 		return false
 	}
 	*e = Entry{
-		Time: r.time(), Unit: string(unit.name), Identifier: prefix(string(r.fields[fieldIdentifier]), 256),
+		Time: r.time(), Unit: string(unit.name), Identifier: tool.Prefix(string(r.fields[fieldIdentifier]), 256),
 		Priority: parseLevel(r.fields[fieldPriority]), PID: r.pid(), Message: message,
 	}
 	if r.messageSize > maxField {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"fleetmcp/tools/tool"
 )
 
 const (
@@ -28,9 +30,7 @@ type messageCount struct {
 }
 
 func (t *tally) add(text string, at time.Time) {
-	if len(text) > longestText {
-		text = prefix(text, longestText) + "…"
-	}
+	text = tool.Abridge(text, longestText)
 	c := t.counts[text]
 	if c == nil {
 		if t.counts == nil {

@@ -76,7 +76,7 @@ func list(ctx context.Context, call *tool.Call, args listArgs) (List, error) {
 	result.Processes, result.Page = rows.Page()
 	table.fill(ctx, result.Processes, call.Query().Uses)
 	for i := range result.Processes {
-		result.Processes[i].Command = shorten(result.Processes[i].Command, shownCommand)
+		result.Processes[i].Command = tool.Abridge(result.Processes[i].Command, shownCommand)
 	}
 	if table.Hidden {
 		result.Notes = []string{HiddenNote}

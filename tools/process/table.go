@@ -219,15 +219,8 @@ const maxCommand = 8 << 10
 func (t *Table) Command(p *Process) {
 	if !p.stat.kernel {
 		text, _ := t.dir.read(strconv.Itoa(p.PID)+"/cmdline", maxCommand+redact.Context)
-		p.Command = shorten(strings.Join(t.call.Redactor.Argv(splitNul(text)), " "), maxCommand)
+		p.Command = tool.Abridge(strings.Join(t.call.Redactor.Argv(splitNul(text)), " "), maxCommand)
 	}
-}
-
-func shorten(s string, most int) string {
-	if len(s) <= most {
-		return s
-	}
-	return strings.ToValidUTF8(s[:most], "") + "…"
 }
 
 // Demand returns how long the threads of p have run or queued to run, in all.

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 )
@@ -66,20 +65,6 @@ func ResultOptions() json.Options {
 		*p = Path(unescapePath(s))
 		return err
 	}))
-}
-
-func escapeInvalid(s string) string {
-	var b strings.Builder
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		if r == utf8.RuneError && size == 1 {
-			fmt.Fprintf(&b, `\x%02x`, s[0])
-		} else {
-			b.WriteString(s[:size])
-		}
-		s = s[size:]
-	}
-	return b.String()
 }
 
 // Duration is an argument such as "90s", "15m", "2h" or "7d". A bare number is seconds.
