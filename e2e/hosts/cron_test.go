@@ -30,7 +30,10 @@ type crontabList struct {
 }
 
 func crontabArgs(host, content, ifMatch string) string {
-	return fmt.Sprintf(`{"host":%q,"run_as":"deploy","content":%q,"if_match":%q}`, host, content, ifMatch)
+	if ifMatch != "" {
+		ifMatch = fmt.Sprintf(`,"if_match":%q`, ifMatch)
+	}
+	return fmt.Sprintf(`{"host":%q,"run_as":"deploy","content":%q%s}`, host, content, ifMatch)
 }
 
 func TestCrontabsAgreeWithCrontab(t *testing.T) {
@@ -127,7 +130,7 @@ func TestCrontabsAgreeWithCrontab(t *testing.T) {
 		if !redact.HasPlaceholder(shown) {
 			t.Errorf("the secret is shown: %q", shown)
 		}
-		testfleet.Fail(t, f.Admin, "set_crontab", crontabArgs(h.Name, shown, ""), "placeholder_in_content")
+		testfleet.Fail(t, f.Admin, "set_crontab", crontabArgs(h.Name, shown, ""), "invalid_content")
 		testfleet.Fail(t, f.Admin, "set_crontab", crontabArgs(h.Name, "61 * * * * true\n", ""), "invalid_content")
 		testfleet.Fail(t, f.Admin, "set_crontab", `{"run_as":"root","content":"# x\n"}`, "root_crontab")
 

@@ -99,11 +99,12 @@ func TestRefusalsBeforeCrontabRuns(t *testing.T) {
 		`* * * * * a\r\n`:                           "invalid_content",
 		`\ufeff* * * * * a\n`:                       "invalid_content",
 		`* * * * * a\u0000\n`:                       "invalid_content",
-		"TOKEN=" + call.Redactor.Secret("x") + `\n`: "placeholder_in_content",
+		"TOKEN=" + call.Redactor.Secret("x") + `\n`: "invalid_content",
 	} {
 		tooltest.Fail(t, call, setCrontab, `{"content":"`+content+`"}`, code)
 	}
 	tooltest.Fail(t, tooltest.NewCall(t, tool.Limit{Commands: [][]string{{"crontab", "**"}}}), setCrontab, `{"content":""}`, tool.CodeOutsideLimit)
+	tooltest.Fail(t, call, setCrontab, `{"content":"","if_match":""}`, "invalid_if_match")
 	tooltest.Fail(t, call, listCrontabs, `{"user":"another"}`, "invalid_user")
 	tooltest.Fail(t, call, listCrontabs, `{}`, "cron_unavailable")
 }

@@ -29,8 +29,8 @@ var setCrontab = tool.Define(tool.Spec[setArgs, setResult]{
 })
 
 type setArgs struct {
-	Content string `json:"content" audit:"digest" doc:"stored exactly; ends in a newline"`
-	IfMatch string `json:"if_match,omitzero" doc:"the sha256 that it must still have"`
+	Content string        `json:"content" audit:"digest" doc:"stored exactly; ends in a newline"`
+	IfMatch tool.Checksum `json:"if_match,omitzero" doc:"the sha256 that it must still have"`
 }
 
 func (a setArgs) Validate() error {
@@ -45,7 +45,7 @@ func (a setArgs) Validate() error {
 	case c != "" && !strings.HasSuffix(c, "\n"):
 		problem = "must end in a newline, as cron requires: add one"
 	case redact.HasPlaceholder(c):
-		return tool.Invalid("placeholder_in_content", "content has a [redacted:...] placeholder, which would replace the real secret: keep secrets in a file that the job reads, or use a grant with reveal_secrets")
+		problem = "has a [redacted:...] placeholder, which would replace the real secret: keep secrets in a file that the job reads, or use a grant with reveal_secrets"
 	default:
 		return nil
 	}
@@ -75,7 +75,7 @@ func set(ctx context.Context, call *tool.Call, args setArgs) (setResult, error) 
 		return setResult{}, err
 	}
 	r := setResult{User: call.Account, Changed: old != args.Content, SHA256: digest(args.Content), PreviousSHA256: digest(old)}
-	if args.IfMatch != "" && !strings.EqualFold(args.IfMatch, r.PreviousSHA256) {
+	if args.IfMatch != "" && string(args.IfMatch) != r.PreviousSHA256 {
 		return r, tool.Failed("stale_hash", "the crontab has changed since it was read: read it again with list_crontabs")
 	}
 	if !r.Changed {

@@ -232,6 +232,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		args, code string
 	}{
 		{listDocker, `{"kind":"images","state":"running"}`, "invalid_state"},
+		{listDocker, `{"name":"web-[1"}`, "invalid_name"},
 		{inspectDocker, `{"kind":"images","name":"app","view":"top"}`, "invalid_view"},
 		{inspectDocker, `{"kind":"volumes","name":"../info"}`, "invalid_name"},
 		{inspectDocker, `{"name":"a?b"}`, "invalid_name"},

@@ -24,10 +24,10 @@ var listDocker = tool.Define(tool.Spec[listArgs, ListResult]{
 })
 
 type listArgs struct {
-	Kind  string `json:"kind,omitzero" enum:"containers,images,volumes,networks" default:"containers"`
-	All   bool   `json:"all,omitzero" doc:"stopped containers and intermediate images too"`
-	Name  string `json:"name,omitzero" doc:"part of the name, or a glob"`
-	State string `json:"state,omitzero" enum:"created,running,paused,restarting,removing,exited,dead"`
+	Kind  string        `json:"kind,omitzero" enum:"containers,images,volumes,networks" default:"containers"`
+	All   bool          `json:"all,omitzero" doc:"stopped containers and intermediate images too"`
+	Name  tool.Wildcard `json:"name,omitzero" doc:"part of the name, or a glob"`
+	State string        `json:"state,omitzero" enum:"created,running,paused,restarting,removing,exited,dead"`
 	tool.ListArgs
 }
 
@@ -60,7 +60,7 @@ func (s session) list(ctx context.Context, a listArgs) (ListResult, error) {
 	rows := tool.NewRows[Object](s.call)
 	for i := range objects {
 		o := &objects[i]
-		if o.allowed && (a.State == "" || o.State == a.State) && (strings.Contains(o.Name, a.Name) || tool.Glob(a.Name, o.Name)) {
+		if o.allowed && (a.State == "" || o.State == a.State) && (strings.Contains(o.Name, string(a.Name)) || a.Name.Matches(o.Name)) {
 			rows.Add(o)
 		}
 	}

@@ -2,8 +2,6 @@ package files
 
 import (
 	"cmp"
-	"errors"
-	"strings"
 	"time"
 
 	"fleetmcp/tools/command"
@@ -90,7 +88,7 @@ func (a editArgs) Validate() error {
 
 // Safeguards are the arguments that write_file and edit_file share.
 type Safeguards struct {
-	IfMatch     checksum       `json:"if_match,omitzero" doc:"sha256 that the file must have"`
+	IfMatch     tool.Checksum  `json:"if_match,omitzero" doc:"sha256 that the file must have"`
 	DryRun      bool           `json:"dry_run,omitzero"`
 	Validator   []string       `json:"validate,omitzero" doc:"argv run after the write; failure restores the file"`
 	ReloadUnit  manager.Name   `json:"reload_unit,omitzero" doc:"then reloaded; failure restores too"`
@@ -140,19 +138,6 @@ func (s Safeguards) timeout() time.Duration {
 		return tool.DefaultTimeout + validateTime + 2*reloadTime // the second reload follows a restore
 	}
 	return tool.DefaultTimeout
-}
-
-// A checksum is a SHA-256 in lower-case hexadecimal.
-type checksum string
-
-// UnmarshalText refuses an empty one too, which is usually an unset variable.
-func (c *checksum) UnmarshalText(text []byte) error {
-	sum := strings.ToLower(strings.TrimSpace(string(text)))
-	if len(sum) != 64 || strings.Trim(sum, "0123456789abcdef") != "" {
-		return errors.New("give the 64 hexadecimal digits of the sha256 that read_file returned")
-	}
-	*c = checksum(sum)
-	return nil
 }
 
 type writeResult struct {

@@ -162,7 +162,7 @@ func (t *target) extended(r *redact.Redactor, rev revision) ([]byte, error) {
 	return slices.Concat(t.content.loaded, rev.content), err
 }
 
-func (t *target) checkMatch(want checksum) error {
+func (t *target) checkMatch(want tool.Checksum) error {
 	if want == "" {
 		return nil
 	}

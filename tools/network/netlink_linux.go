@@ -72,11 +72,9 @@ func (n *Network) readKernel(ctx context.Context, args networkArgs) error {
 	if err != nil {
 		return err
 	}
-	chosen := func(index uint32) bool {
-		return args.Interface == "" || args.Interface == names[index] || tool.Glob(args.Interface, names[index])
-	}
+	chosen := func(index uint32) bool { return args.Interface.Matches(names[index]) }
 	if links = slices.DeleteFunc(links, func(m *rtnetlink.LinkMessage) bool { return !chosen(m.Index) }); len(links) == 0 {
-		return tool.Failed("interface_not_found", "this host has no interface %.80q%s", args.Interface, tool.Suggest(args.Interface, slices.Sorted(maps.Values(names))))
+		return tool.Failed("interface_not_found", "this host has no interface %.80q%s", args.Interface, tool.Suggest(string(args.Interface), slices.Sorted(maps.Values(names))))
 	}
 
 	if args.wants("interfaces") {

@@ -21,8 +21,8 @@ var getNetwork = tool.Define(tool.Spec[networkArgs, Network]{
 })
 
 type networkArgs struct {
-	Sections  []string `json:"sections,omitzero" enum:"interfaces,routes,neighbours,resolvers" doc:"default all"`
-	Interface string   `json:"interface,omitzero" doc:"name or glob"`
+	Sections  []string      `json:"sections,omitzero" enum:"interfaces,routes,neighbours,resolvers" doc:"default all"`
+	Interface tool.Wildcard `json:"interface,omitzero" doc:"name or glob"`
 }
 
 func (a networkArgs) wants(section string) bool {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,16 +31,8 @@ var listPackages = tool.Define(tool.Spec[listArgs, List]{
 })
 
 type listArgs struct {
-	Name string `json:"name,omitzero" doc:"name or glob: libssl*" complete:"list_packages.name"`
+	Name tool.Wildcard `json:"name,omitzero" doc:"name or glob: libssl*" complete:"list_packages.name"`
 	tool.ListArgs
-}
-
-// Validate refuses a malformed glob, which would silently match nothing.
-func (a listArgs) Validate() error {
-	if _, err := path.Match(a.Name, ""); err != nil {
-		return tool.Invalid("invalid_name", "name %.80q is not a valid glob", a.Name)
-	}
-	return nil
 }
 
 // List is the result of list_packages.
@@ -60,7 +51,7 @@ type Package struct {
 	Held    bool   `json:"held,omitzero" doc:"dpkg keeps it at this version"`
 }
 
-func list(ctx context.Context, root string, call *tool.Call, pattern string) (List, error) {
+func list(ctx context.Context, root string, call *tool.Call, name tool.Wildcard) (List, error) {
 	var (
 		result List
 		found  []Package
@@ -81,7 +72,7 @@ func list(ctx context.Context, root string, call *tool.Call, pattern string) (Li
 		return List{}, tool.Failed("package_database_unreadable", "%s", strings.Join(result.Notes, "; "))
 	}
 
-	found = slices.DeleteFunc(found, func(p Package) bool { return pattern != "" && !tool.Glob(pattern, p.Name) })
+	found = slices.DeleteFunc(found, func(p Package) bool { return !name.Matches(p.Name) })
 	// rpm lists in order of installation, which differs among like hosts.
 	slices.SortFunc(found, func(a, b Package) int {
 		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Arch, b.Arch), strings.Compare(a.Version, b.Version))

@@ -22,19 +22,11 @@ var listProcesses = tool.Define(tool.Spec[listArgs, List]{
 })
 
 type listArgs struct {
-	User       string `json:"user,omitzero" doc:"name or UID" complete:"list_users.name"`
-	Name       string `json:"name,omitzero" doc:"program name or glob" complete:"list_processes.name"`
-	PID        int    `json:"pid,omitzero" min:"1"`
-	IntervalMS int    `json:"interval_ms,omitzero" min:"0" max:"10000" doc:"measure CPU over this time, as top; else it is a lifetime average, as ps"`
+	User       string        `json:"user,omitzero" doc:"name or UID" complete:"list_users.name"`
+	Name       tool.Wildcard `json:"name,omitzero" doc:"program name or glob" complete:"list_processes.name"`
+	PID        int           `json:"pid,omitzero" min:"1"`
+	IntervalMS int           `json:"interval_ms,omitzero" min:"0" max:"10000" doc:"measure CPU over this time, as top; else it is a lifetime average, as ps"`
 	tool.ListArgs
-}
-
-// Validate refuses a malformed glob, which would silently match nothing.
-func (a listArgs) Validate() error {
-	if _, err := path.Match(a.Name, ""); err != nil {
-		return tool.Invalid("invalid_name", `name %.80q is not a valid glob: write \[ for a bracket`, a.Name)
-	}
-	return nil
 }
 
 // List is the result of list_processes.
@@ -104,9 +96,9 @@ func (t *Table) fill(ctx context.Context, processes []Process, needs func(field 
 
 // isNamed matches the kernel's name, or the whole of one that the kernel cut,
 // which is that of the program or of the script that it runs.
-func (t *Table) isNamed(p *Process, pattern string) bool {
+func (t *Table) isNamed(p *Process, name tool.Wildcard) bool {
 	const cutAt = 15
-	if pattern == "" || pattern == p.Name || tool.Glob(pattern, p.Name) {
+	if name.Matches(p.Name) {
 		return true
 	}
 	if len(p.Name) != cutAt {
@@ -115,6 +107,6 @@ func (t *Table) isNamed(p *Process, pattern string) bool {
 	text, _ := t.dir.read(strconv.Itoa(p.PID)+"/cmdline", 4096)
 	argv := splitNul(text)
 	return slices.ContainsFunc(argv[:min(2, len(argv))], func(word string) bool {
-		return strings.HasPrefix(path.Base(word), p.Name) && tool.Glob(pattern, path.Base(word))
+		return strings.HasPrefix(path.Base(word), p.Name) && name.Matches(path.Base(word))
 	})
 }

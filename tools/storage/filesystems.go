@@ -26,8 +26,8 @@ var listFilesystems = tool.Define(tool.Spec[filesystemsArgs, Filesystems]{
 })
 
 type filesystemsArgs struct {
-	Path tool.Path `json:"path,omitzero" doc:"only the one that holds this path"`
-	Type string    `json:"type,omitzero" doc:"such as ext4; * includes those without space, such as proc" complete:"list_filesystems.type"`
+	Path tool.Path     `json:"path,omitzero" doc:"only the one that holds this path"`
+	Type tool.Wildcard `json:"type,omitzero" doc:"such as ext4; * includes those without space, such as proc" complete:"list_filesystems.type"`
 	tool.ListArgs
 }
 
@@ -69,7 +69,7 @@ func readFilesystems(ctx context.Context, call *tool.Call, args filesystemsArgs)
 		return Filesystems{}, err
 	}
 	if args.Type != "" {
-		mounts = slices.DeleteFunc(mounts, func(m *mountinfo.Info) bool { return !tool.Glob(strings.ToLower(args.Type), m.FSType) })
+		mounts = slices.DeleteFunc(mounts, func(m *mountinfo.Info) bool { return !tool.Glob(strings.ToLower(string(args.Type)), m.FSType) })
 	}
 	var result Filesystems
 	rows := tool.NewRows[Filesystem](call)

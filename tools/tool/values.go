@@ -136,3 +136,33 @@ func (g Grep) Match(line string) bool {
 	}
 	return strings.Contains(line, g.text)
 }
+
+// Checksum is an argument such as if_match: a SHA-256, in lower-case hexadecimal.
+type Checksum string
+
+// UnmarshalText refuses an empty one too, which is usually an unset variable.
+func (c *Checksum) UnmarshalText(text []byte) error {
+	sum := strings.ToLower(strings.TrimSpace(string(text)))
+	if len(sum) != 64 || strings.Trim(sum, "0123456789abcdef") != "" {
+		return errors.New("give the 64 hexadecimal digits of the sha256 that an earlier read returned")
+	}
+	*c = Checksum(sum)
+	return nil
+}
+
+// Wildcard is an argument that gives a name, or a [Glob] of names. The zero value matches all.
+type Wildcard string
+
+// UnmarshalText refuses a malformed glob, which would silently match nothing.
+func (w *Wildcard) UnmarshalText(text []byte) error {
+	if _, err := path.Match(string(text), ""); err != nil {
+		return fmt.Errorf(`%.80q is not a valid glob: write \[ for a bracket`, text)
+	}
+	*w = Wildcard(text)
+	return nil
+}
+
+// Matches reports whether the name is the one given, or fits the glob.
+func (w Wildcard) Matches(name string) bool {
+	return w == "" || string(w) == name || Glob(string(w), name)
+}
