@@ -148,6 +148,8 @@ func (o *overview) appendMembers(dst value, hosts int) value {
 			dst = append(m.appendMembers(dst.with(name, value("{")), hosts), '}')
 		case m.table != nil:
 			dst = m.table.appendAll(dst.with(name, nil))
+		case m.tally != nil && m.tally.hosts < hosts && m.shape.unknownIfAbsent():
+			// The sum of the other hosts would pass for the fleet's.
 		case m.tally != nil:
 			dst = m.tally.appendTo(dst.with(name, nil), hosts)
 		case m.plain != nil && m.agreeing == hosts:

@@ -41,6 +41,19 @@ func TestRowsJoinAndWhatDiffersComesFirst(t *testing.T) {
 	}
 }
 
+func TestACountThatOneHostDoesNotKnowHasNoSum(t *testing.T) {
+	type found struct {
+		Disks   []disk `json:"disks" merge:"rows"`
+		Total   *int   `json:"total,omitzero" merge:"sum"`
+		Skipped int    `json:"skipped,omitzero" merge:"sum"`
+	}
+	search := tool.Define(tool.Spec[struct{}, found]{Name: "search", Effect: tool.Read})
+	for want, second := range map[string]*int{`{"total":3, "skipped":5}`: new(2), `{"skipped":5}`: nil} {
+		got := merged(t, search, "", numbered(2, func(i int) any { return []found{{Total: new(1), Skipped: 5}, {Total: second}}[i-1] }))
+		wantJSON(t, got.Fields, strings.TrimSuffix(want, "}")+`, "returned":0}`)
+	}
+}
+
 func TestAFilteredRowIsNotCalledMissing(t *testing.T) {
 	for args, want := range map[string]string{
 		`{"where":"used<70"}`:      "unmatched_on",

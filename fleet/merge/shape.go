@@ -47,6 +47,12 @@ func shapeOf(f *tool.Field, around tool.Role) *shape {
 // varies reports whether a difference in the value leaves two hosts alike.
 func (s *shape) varies() bool { return s.is(tool.RoleVolatile) || s.is(tool.RoleSum) }
 
+// unknownIfAbsent reports whether s is a count that a host leaves out when it
+// does not know it, and not when it is zero.
+func (s *shape) unknownIfAbsent() bool {
+	return s.is(tool.RoleSum) && s.field.Type == tool.Integer && !s.field.Scalar(nil).Known()
+}
+
 func (s *shape) is(role tool.Role) bool { return s != nil && s.role == role }
 
 // part returns the shape of a member or an element, or nil for a plain value.

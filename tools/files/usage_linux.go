@@ -32,6 +32,7 @@ func usage(ctx context.Context, call *tool.Call, args usageArgs) (usageResult, e
 	err := m.run(ctx, call, args.Path, func(ctx context.Context, e *confine.Entry) error { return m.measure(ctx, e, &all) })
 	res := usageResult{Path: args.Path, Size: all.size.Load(), Inodes: all.inodes.Load(), Gaps: m.gaps}
 	res.Entries, res.Page = m.rows.Page()
+	res.Truncated = res.Truncated || res.Incomplete
 	if m.overflow {
 		res.Note = "there are too many hard links to remember, so some are counted more than once: measure a smaller tree"
 	}
