@@ -33,8 +33,9 @@ type app struct {
 	// consents answers for the user when a grant asks for confirmation.
 	consents bool
 
-	session *connect.Session
-	tools   []tool.Description
+	session  *connect.Session
+	tools    []tool.Description
+	glossary glossary
 }
 
 // connect opens the connection to the server, once.
@@ -106,7 +107,7 @@ func (a *app) describe(ctx context.Context, name string) (*tool.Description, err
 
 // printer writes answers in the format that -o chose.
 func (a *app) printer() *render.Printer {
-	return &render.Printer{Console: a.Console, Format: a.format, Now: time.Now()}
+	return &render.Printer{Console: a.Console, Format: a.format, Now: time.Now(), Heard: a.glossary.hear}
 }
 
 func (a *app) rootCommand() *cobra.Command {

@@ -82,6 +82,7 @@ func (a *app) call(ctx context.Context, r request) (*answer, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.glossary.called = append(a.glossary.called, r.tool.Name)
 	options := []client.Option{client.Budget(0), client.WithoutText(), client.Merge(!r.unmerged)}
 	progress, unasked := new(console.Progress), ""
 	defer func() { progress.Stop() }()

@@ -40,6 +40,7 @@ func run() exitStatus {
 	defer stop()
 	a := &app{Console: console.Open()}
 	defer a.close()
+	defer a.explainTools(ctx)
 
 	err := a.execute(ctx, os.Args[1:])
 	status, reported := errors.AsType[exitStatus](err)
@@ -58,6 +59,9 @@ func (a *app) report(err error) exitStatus {
 	code, wrong := "", errors.Is(err, connect.ErrNoGateway)
 	if failure, ok := errors.AsType[*tool.Error](err); ok {
 		code, wrong = failure.Code, failure.Status == tool.StatusInvalid
+		if failure.Status == tool.StatusFailed || wrong && code != "" { // a refusal names tools as grants do
+			a.glossary.hear(failure.Message)
+		}
 	}
 	if rejection, ok := errors.AsType[*client.Error](err); ok {
 		code, wrong = rejection.Data.Code, rejection.Invalid()

@@ -118,6 +118,9 @@ func (p *Printer) Failures(a *merge.Answer) {
 		if e.MessageOf != "" {
 			message = "as on " + e.MessageOf + ": " + message
 		}
+		if e.Status != tool.StatusDenied { // a refusal names tools as grants do
+			p.tell(message)
+		}
 		style := console.Red
 		if e.Status == tool.StatusSkipped || e.Status == tool.StatusUnknown {
 			style = console.Yellow

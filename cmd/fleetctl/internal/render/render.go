@@ -57,6 +57,8 @@ type Printer struct {
 	Detailed bool
 	// Asked are the fields that the user chose, filtered or sorted by. A table always shows them.
 	Asked []string
+	// Heard, if set, is told of each failure and note that goes to stderr.
+	Heard func(message string)
 
 	buffer *bufio.Writer
 	// narrowed says that cells were cut to fit the terminal, and hidden which columns were left out.
@@ -143,4 +145,12 @@ func (p *Printer) remark(style console.Style, format string, args ...any) {
 		_ = p.buffer.Flush()
 	}
 	p.Err.Say(style, "%s%s", p.about, fmt.Sprintf(format, args...))
+}
+
+// tell passes on a server's message, and returns it.
+func (p *Printer) tell(message string) string {
+	if p.Heard != nil {
+		p.Heard(message)
+	}
+	return message
 }

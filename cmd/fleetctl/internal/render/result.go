@@ -86,7 +86,7 @@ func (p *Printer) caveats(v value, fields tool.Fields) {
 		case name == "signal" || strings.HasSuffix(name, "dropped_bytes") || name == "omitted_bytes":
 			said = append(said, words+" "+p.cell(item, f))
 		case name == "note":
-			said = append(said, item.text)
+			said = append(said, p.tell(item.text))
 		}
 	}
 	if len(said) > 0 {
@@ -139,10 +139,10 @@ func (p *Printer) beside(v value, fields tool.Fields, afterRows bool) {
 		case f.Table != "" || item.kind == 'f' || f.Merge == tool.RoleText || slices.Contains([]string{"window", "sha256", "source", "kind", "selected", "exists", "groups_truncated"}, name):
 		case isNote(name) && item.kind == '[':
 			for _, note := range item.items {
-				remarks = append(remarks, p.cell(note, element(f)))
+				remarks = append(remarks, p.tell(p.cell(note, element(f))))
 			}
 		case isNote(name):
-			remarks = append(remarks, p.cell(item, f))
+			remarks = append(remarks, p.tell(p.cell(item, f)))
 		case item.kind == '{' && !item.isSpread() && !strings.HasPrefix(name, "counts_") || item.isRows():
 			results = results.with(name, item)
 		case item.isTrue() || item.kind == '[' || slices.Contains([]string{"denied", "skipped", "incomplete"}, name):
