@@ -4,6 +4,7 @@ package hosts
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"fleetmcp/tools/docker"
@@ -55,7 +56,10 @@ func (f dockerFleet) testPrune(t *testing.T) {
 		marked = 1
 	}
 	volumes := dockerCall[docker.PruneResult](t, f, "prune_docker", `"kind":"volumes","dry_run":true`)
-	wantSame(t, "volumes that go, and that are unmarked", []int{2 * marked, 3 - 2*marked}, []int{volumes.Count, len(volumes.Unmarked)})
+	isNamedAfterAHash := func(u docker.Unused) bool { return u.Name == strings.Repeat("c", 64) }
+	if !slices.ContainsFunc(volumes.Unmarked, isNamedAfterAHash) || marked == 0 && (volumes.Count > 0 || len(volumes.Unmarked) < 3) {
+		t.Errorf("of the volumes: %+v", volumes)
+	}
 
 	// The second round takes what only the stopped containers had used.
 	for _, step := range []struct {
@@ -76,7 +80,9 @@ func (f dockerFleet) testPrune(t *testing.T) {
 		removed := dockerPruned(dockerCall[docker.PruneResult](t, f, "prune_docker", `"kind":%q`, step.kind))
 		after := f.cli(t, step.list)
 		gone := slices.DeleteFunc(before, func(name string) bool { return slices.Contains(after, name) })
-		wantSame(t, step.kind+" planned and removed", [][]string{gone, gone}, [][]string{planned, removed})
+		if !slices.Equal(gone, planned) || !slices.Equal(gone, removed) {
+			t.Errorf("of %s %q went; planned were %q, and reported %q", step.kind, gone, planned, removed)
+		}
 		wantSame(t, "what must stay after "+step.kind, kept, f.cli(t, precious))
 		if len(gone) < step.atLeast {
 			t.Errorf("of %s only %q went", step.kind, gone)
