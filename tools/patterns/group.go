@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -47,10 +46,10 @@ func keyWithout(key uint64, tokens []token, holes positions) uint64 {
 
 // A group is the lines of one pattern.
 type group struct {
-	key    uint64
-	tokens []token // those of text, widened to fit every line
-	text   string  // the line that the pattern is drawn from
-	cut    bool    // text is only the start of that line
+	key      uint64
+	tokens   []token // those of the example, widened to fit every line
+	template template
+	example  string
 	tally
 	sources []Source // the rows that Merge has put here
 }
@@ -71,18 +70,10 @@ func (t *tally) add(other tally) {
 	}
 }
 
-// agree forgets the names that another line of the group does not share, and learns its joints.
-func (g *group) agree(other []token) {
-	for i := range g.tokens {
-		t := &g.tokens[i]
-		if len(other) == len(g.tokens) {
-			t.joints |= other[i].joints
-			if other[i].names != t.names {
-				t.names = 0
-			}
-		} else if t.names != 0 && !slices.ContainsFunc(other, func(o token) bool { return o.names == t.names }) {
-			t.names = 0
-		}
+// learnJoints notes how another line of the group joins its values.
+func (g *group) learnJoints(other []token) {
+	for i := range other {
+		g.tokens[i].joints |= other[i].joints
 	}
 }
 
@@ -105,8 +96,9 @@ func (g *group) absorb(other *group) {
 	if other.count > 0 && (g.count == 0 || g.learned() == 0 && other.learned() != 0) {
 		*g, *other = *other, *g
 	}
-	g.agree(other.tokens)
+	g.template = g.template.join(other.template)
 	if len(other.tokens) == len(g.tokens) {
+		g.learnJoints(other.tokens)
 		for i := range other.learned().each {
 			if g.tokens[i].kind.isValue() {
 				g.tokens[i] = token{kind: learned}
@@ -162,45 +154,12 @@ func finish(groups []*group) []*group {
 	return groups
 }
 
-const ellipsis = "…"
-
-func (g *group) row(pattern string) Pattern {
-	row := Pattern{Pattern: pattern, Count: g.count, Example: g.text, FirstUTC: g.first.UTC(), LastUTC: g.last.UTC()}
-	if g.cut {
-		row.Example += ellipsis
-	}
-	return row
+func (g *group) row() Pattern {
+	return Pattern{Pattern: g.template.String(), Count: g.count, Example: g.example, FirstUTC: g.first.UTC(), LastUTC: g.last.UTC()}
 }
 
 func (g *group) overflowRow() Pattern {
-	row := g.row(overflowText)
-	row.Overflow = true
+	row := g.row()
+	row.Pattern, row.Overflow = overflowText, true
 	return row
 }
-
-// render writes the group's line with wildcards in place of what varies.
-func (g *group) render(s *scanner) string {
-	s.scan([]byte(g.text))
-	var out strings.Builder
-	done, inWildcard := 0, false
-	for _, p := range s.pieces {
-		t, gap := g.tokens[p.token], g.text[done:p.start]
-		shown := !t.kind.isValue() || p.kind == name && t.names != 0
-		switch {
-		case shown:
-			out.WriteString(g.text[done:p.end])
-		case !inWildcard || strings.Trim(gap, " \t:,;#|./-+%") != "":
-			out.WriteString(gap)
-			out.WriteString(Wildcard)
-		}
-		done, inWildcard = p.end, !shown
-	}
-	if rest := g.text[done:]; g.cut || strings.ContainsFunc(rest, isAlphanumeric) && len(g.tokens) == maxTokens {
-		out.WriteString(" " + ellipsis)
-	} else {
-		out.WriteString(rest)
-	}
-	return strings.TrimSpace(out.String())
-}
-
-func isAlphanumeric(r rune) bool { return r > 0x7f || classOf(byte(r))&alphanumeric != 0 }

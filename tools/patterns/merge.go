@@ -33,7 +33,7 @@ func Merge(lists [][]Pattern) []Merged {
 				continue
 			}
 			if dropped.sources == nil {
-				dropped.text = row.Example
+				dropped.example = row.Example
 			}
 			dropped.add(g.tally)
 			dropped.sources = append(dropped.sources, g.sources...)
@@ -44,9 +44,7 @@ func Merge(lists [][]Pattern) []Merged {
 		merged = append(merged, Merged{dropped.overflowRow(), dropped.sources})
 	}
 	for _, g := range finish(unite(groups, func(g *group) uint64 { return g.key })) {
-		m := Merged{g.row(g.render(&s)), g.sources}
-		// The first source is the one whose line the pattern is drawn from.
-		m.Example = lists[g.sources[0].List][g.sources[0].Row].Example
+		m := Merged{g.row(), g.sources}
 		m.New = newOnAll(lists, g.sources)
 		slices.SortFunc(m.Sources, func(a, b Source) int { return cmp.Or(a.List-b.List, a.Row-b.Row) })
 		merged = append(merged, m)
@@ -69,59 +67,23 @@ func newOnAll(lists [][]Pattern, sources []Source) *bool {
 // restore rebuilds a host's group from its row. The example gives the tokens,
 // and the pattern tells which of them that host found to vary.
 func restore(s *scanner, row Pattern) *group {
-	pattern, cut := strings.CutSuffix(row.Pattern, " "+ellipsis)
-	example := row.Example
-	if cut {
-		example = strings.TrimSuffix(example, ellipsis)
+	g := &group{template: parseTemplate(row.Pattern), example: row.Example}
+	line := strings.TrimSpace(row.Example)
+	if !g.template.fits([]byte(line), nil) {
+		// Redaction can change the two in different ways. Then the pattern must do
+		// alone, with a number for each wildcard.
+		line = strings.ReplaceAll(row.Pattern, Wildcard, "0")
 	}
-	if g, fits := align(s, example, pattern); fits {
-		g.cut = g.cut || cut
-		return g
-	}
-	// Redaction can change the two in different ways. Then the pattern must do
-	// alone, with a number for each wildcard.
-	g, _ := align(s, strings.ReplaceAll(pattern, Wildcard, "0"), pattern)
-	g.cut = g.cut || cut
-	return g
-}
-
-// align makes a group of line, widened wherever pattern lacks its text, and
-// reports whether that accounts for all of pattern.
-func align(s *scanner, line, pattern string) (g *group, fits bool) {
-	start, cut := clip([]byte(line))
-	g = &group{tokens: slices.Clone(s.scan(start)), text: string(start), cut: cut}
+	start, _ := clip([]byte(strings.TrimSuffix(line, ellipsis)))
+	g.tokens = slices.Clone(s.scan(start))
 	g.key = keyOf(g.tokens)
-	for _, p := range s.pieces {
-		if p.kind == number {
-			continue
+	pieces := s.pieces
+	g.template.fits([]byte(line), func(start, end int) {
+		for ; len(pieces) > 0 && pieces[0].start < end; pieces = pieces[1:] {
+			if p := pieces[0]; p.start >= start && p.end <= end && !p.kind.isValue() {
+				g.widen(1 << p.token)
+			}
 		}
-		if rest, found := cutPiece(pattern, g.text[p.start:p.end]); found {
-			pattern = rest
-		} else if p.kind == name {
-			g.tokens[p.token].names = 0
-		} else {
-			g.widen(1 << p.token)
-		}
-	}
-	return g, !strings.ContainsFunc(pattern, isAlphanumeric)
-}
-
-// cutPiece removes text from the start of pattern, where only punctuation and
-// wildcards may precede it.
-func cutPiece(pattern, text string) (rest string, found bool) {
-	for i := 0; i < len(pattern); i = skipSeparator([]byte(pattern), i) {
-		if rest, found = strings.CutPrefix(pattern[i:], text); found && !continues(text, rest) {
-			return rest, true
-		}
-		if classOf(pattern[i])&alphanumeric != 0 {
-			break
-		}
-	}
-	return pattern, false
-}
-
-// continues reports whether rest goes on with the word that text starts.
-func continues(text, rest string) bool {
-	const ascii = lower | upper | digit
-	return rest != "" && classOf(text[len(text)-1])&ascii != 0 && classOf(rest[0])&ascii != 0
+	})
+	return g
 }

@@ -3,6 +3,7 @@ package patterns
 import (
 	"flag"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -105,6 +106,40 @@ func lineGenerator() *rapid.Generator[string] {
 func TestEveryLineIsCountedOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		checkNothingIsLost(t, rapid.SliceOfN(rapid.SliceOfN(lineGenerator(), 0, 60), 0, 4).Draw(t, "hosts"))
+	})
+}
+
+// matcher reads a pattern as a caller would.
+func matcher(pattern string) func(line string) bool {
+	re := regexp.MustCompile("(?s)^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), regexp.QuoteMeta(Wildcard), ".*") + "$")
+	return func(line string) bool { return re.MatchString(strings.TrimSpace(line)) }
+}
+
+func TestPatternsMatchTheirLines(t *testing.T) {
+	// Lines of one frame differ in punctuation and in the number of their values, yet share a pattern.
+	filler := rapid.Map(rapid.SliceOfN(rapid.SampledFrom(strings.Split(`1|a.b|/x|c2| |(|)|"|<|*|>|:|, |.|-|=`, "|")), 0, 6),
+		func(p []string) string { return strings.Join(p, "") })
+	framed := rapid.Map(rapid.SliceOfN(filler, 3, 3), func(f []string) string { return f[0] + " 1 sent 2 " + f[1] + " in 3 " + f[2] })
+	rapid.Check(t, func(t *rapid.T) {
+		lines := rapid.SliceOfN(rapid.OneOf(framed, lineGenerator()), 1, 40).Draw(t, "lines")
+		for _, row := range mine(lines...) {
+			others := slices.DeleteFunc(slices.Clone(lines), matcher(row.Pattern))
+			if matched := len(lines) - len(others); matched < row.Count {
+				t.Fatalf("%+v matches %d lines", row, matched)
+			}
+		}
+		var hosts [][]Pattern
+		for _, line := range lines {
+			hosts = append(hosts, mine(line))
+		}
+		for _, m := range Merge(hosts) {
+			matches := matcher(m.Pattern.Pattern)
+			for _, s := range m.Sources {
+				if !matches(lines[s.List]) {
+					t.Fatalf("%q does not match %q", m.Pattern.Pattern, lines[s.List])
+				}
+			}
+		}
 	})
 }
 

@@ -1,6 +1,7 @@
 package patterns
 
 import (
+	"bytes"
 	"slices"
 	"time"
 )
@@ -41,27 +42,42 @@ func (m *Miner) AddEarlier(line []byte) {
 
 func (m *Miner) add(line []byte, seen tally) {
 	line, cut := clip(line)
-	tokens := m.scanner.scan(line)
+	text := bytes.TrimSpace(line)
+	tokens := m.scanner.scan(text)
 	key := keyOf(tokens)
 	g := m.find(key, tokens)
 	switch {
 	case g == nil:
-		g = &group{key: key, tokens: slices.Clone(tokens), text: string(line), cut: cut}
+		g = &group{key: key, tokens: slices.Clone(tokens), template: templateOf(text, m.scanner.pieces, cut), example: exampleOf(line, cut)}
 		m.groups, m.byKey[key] = append(m.groups, g), g
 		m.size += g.size()
-	case g.count == 0 && seen.count > 0:
-		// What the earlier lines had must not show in the pattern or its example.
-		m.size += len(line) - len(g.text)
-		at := g.learned()
-		g.key, g.tokens, g.text, g.cut = key, slices.Clone(tokens), string(line), cut
-		g.widen(at)
 	case seen.count > 0:
-		g.agree(tokens)
+		if g.count == 0 {
+			// The earlier lines give no example, and leave only what was learned from them.
+			m.size -= g.size()
+			if g.example = exampleOf(line, cut); g.learned() == 0 {
+				g.template = templateOf(text, m.scanner.pieces, cut)
+			}
+			m.size += g.size()
+		}
+		if g.learnJoints(tokens); cut || !g.template.fits(text, nil) {
+			g.template = g.template.join(templateOf(text, m.scanner.pieces, cut))
+		}
 	}
 	g.add(seen)
 	if m.size > memoryBudget {
 		m.makeRoom()
 	}
+}
+
+// ellipsis ends the example of a line that was cut.
+const ellipsis = "…"
+
+func exampleOf(line []byte, cut bool) string {
+	if cut {
+		return string(line) + ellipsis
+	}
+	return string(line)
 }
 
 // find returns the group that a line belongs to, if there is one yet.
@@ -81,7 +97,7 @@ func (m *Miner) find(key uint64, tokens []token) *group {
 
 func (g *group) size() int {
 	const perGroup, perToken = 180, 16
-	return perGroup + perToken*len(g.tokens) + len(g.text)
+	return perGroup + perToken*len(g.tokens) + 2*len(g.example) // the template is about as long
 }
 
 // makeRoom frees half of the memory: by generalising if it can, else by
@@ -99,7 +115,7 @@ func (m *Miner) makeRoom() {
 				return false
 			}
 			if m.dropped.count == 0 {
-				m.dropped.text, m.dropped.cut = g.text, g.cut
+				m.dropped.example = g.example
 			}
 			m.dropped.add(g.tally)
 			m.size -= g.size()
@@ -141,7 +157,7 @@ func (m *Miner) rows(compare bool) []Pattern {
 		if g.count == 0 {
 			continue
 		}
-		row := g.row(g.render(&m.scanner))
+		row := g.row()
 		if compare && (g.earlier > 0 || m.dropped.earlier == 0) {
 			row.New = new(g.earlier == 0)
 		}

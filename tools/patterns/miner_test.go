@@ -41,7 +41,9 @@ func TestLinesOfOneMessageShareAPattern(t *testing.T) {
 		"took <*>":                            {"took 12 ms", "took 1.5 seconds", "took -3s"},
 		"took <*> ms":                         {"took 12 ms", "took 7 ms"},
 		"evicting <*> now":                    {"evicting b_1 now", "evicting b_2, b_3, b_4 now"},
-		"copied <*> in all":                   {"copied 12 bytes in all", "copied 2048 bytes (2 KiB) in all"},
+		"copied <*> bytes<*> in all":          {"copied 12 bytes in all", "copied 2048 bytes (2 KiB) in all"},
+		"<*> sent, took <*>":                  {"12 bytes (1 KB) sent, took 00:01", "7 sent, took <1 sec"},
+		"[<*>] <*> (<*>) left":                {"[1] a.b (c1) left", "[2] d.e (f2) left"},
 		"expires <*>":                         {"expires Mon Jan 4 10:00:00 UTC 2027", "expires Sat May 15 09:00:00 2027"},
 		"fetch <*> failed":                    each("fetch %s failed", "https://a.test/x?q=b,c&d=e http://b.test/"),
 		"session opened for user <*>":         each("session opened for user %s", "root deploy testing unknown"),
@@ -181,12 +183,16 @@ func TestNewIsUnknownWhenTheEarlierWindowOverflowed(t *testing.T) {
 }
 
 func TestLongLinesAreCutAndSaySo(t *testing.T) {
-	for _, line := range []string{strings.Repeat("é", 1<<20), strings.Repeat("word ", 100), strings.Repeat("word ", 1000)} {
+	for _, line := range []string{strings.Repeat("é", 1<<20), strings.Repeat("word ", 1000)} {
 		row := mine(line)[0]
-		if !strings.HasSuffix(row.Pattern, ellipsis) || len(row.Example) > maxLine+len(ellipsis) ||
-			!strings.HasPrefix(line, strings.TrimSuffix(row.Example, ellipsis)) {
+		start, cut := strings.CutSuffix(row.Example, ellipsis)
+		if !cut || len(start) > maxLine || !strings.HasPrefix(line, start) || row.Pattern != start+Wildcard {
 			t.Errorf("got %+v", row)
 		}
+	}
+	start := strings.Repeat("word ", maxTokens)
+	if diff := cmp.Diff([]string{start + "and <*> more"}, texts(mine(each(start+"and %s more", "one two")...))); diff != "" {
+		t.Error(diff)
 	}
 }
 

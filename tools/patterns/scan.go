@@ -62,7 +62,6 @@ type piece struct {
 // A token is a word, or a run of values: lists and dates of any length are one token.
 type token struct {
 	word   uint64 // hash of the word; 0 for values
-	names  uint32 // hash of the names among the values, while all lines agree on them
 	kind   kind
 	joints joint // what stands between the values of a run, or between a word and the values beside it
 	hinted bool  // stands where names often do
@@ -122,14 +121,8 @@ func (s *scanner) scan(line []byte) []token {
 			s.tokens = append(s.tokens, t)
 		}
 		p.kind, p.token = t.kind, last
-		if t.kind == number {
-			continue
-		}
-		hash := maphash.Bytes(s.seed, line[p.start:p.end]) | 1
-		if t.kind == name {
-			s.tokens[last].names = s.tokens[last].names*31 + uint32(hash>>32) | 1
-		} else {
-			s.tokens[last].word = hash
+		if !t.kind.isValue() {
+			s.tokens[last].word = maphash.Bytes(s.seed, line[p.start:p.end]) | 1
 		}
 	}
 	return s.tokens
