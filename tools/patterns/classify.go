@@ -23,6 +23,7 @@ func (k kind) isValue() bool { return k <= learned }
 type lineReader struct {
 	line     []byte
 	pieces   []piece
+	words    *lexicon
 	valueEnd int // pieces before this offset are inside the value of a key
 }
 
@@ -35,13 +36,15 @@ func (r *lineReader) classify(i int) token {
 	}
 	gap := r.line[before.end:p.start]
 	assigned := i > 0 && isAssignment(gap)
-	if assigned && before.role&holdsProse == 0 && p.start >= r.valueEnd {
+	prose := before.role&holdsProse != 0 || assigned && r.endsInProse(before) && r.isKey(before)
+	if (assigned && !prose || isUserAgent(p, text, gap)) && p.start >= r.valueEnd {
 		r.valueEnd = endOfValue(r.line, p, gap)
 	}
 	inValue := p.start < r.valueEnd
 	owner := before.role&namesAccount != 0 && (assigned || len(bytes.Trim(gap, ` :'"`)) == 0 && byteAt(gap, 0) != '=')
+	event := assigned && prose && p.has&(digit|slash|atSign) == 0 && endOfValue(r.line, p, gap) == p.end // as in event=order.paid
 
-	if k, ok := shapeOf(p, text); ok && (p.has&digit != 0 || !r.isKey(p)) {
+	if k, ok := shapeOf(p, text); ok && !event && (p.has&digit != 0 || !r.isKey(p)) {
 		return token{kind: k}
 	}
 	switch {
@@ -53,22 +56,22 @@ func (r *lineReader) classify(i int) token {
 		return token{kind: name}
 	case p.role&calendar != 0 && p.has&upper != 0 && r.nearNumber(i):
 		return token{kind: number}
-	case inValue && (p.has&lower != 0 || !assigned) && p.role&outcome == 0 && (!isParticiple(text) || isCompound(p, text)):
+	case inValue && (p.has&lower != 0 || !assigned) && p.role&outcome == 0 && (!isParticiple(text) || isCompound(p, text) || isNoun(before, text)):
 		return token{kind: name}
 	case p.role&constant != 0, r.isVerb(i):
 		return token{kind: fixed, owner: owner}
-	case before.role&holdsProse != 0 && assigned:
+	case prose && (assigned || r.isQuoted(p) || byteAt(gap, 0) == ':'):
 		return token{kind: label}
 	case isParticiple(text):
 		return token{kind: label, owner: owner, hinted: r.isHinted(i, gap)}
-	case owner, inValue && byteAt(r.line, r.valueEnd) == '"', r.isQuoted(p):
+	case owner, inValue && byteAt(r.line, r.valueEnd) == '"', r.isQuoted(p) && p.has&(lower|foreign) != 0:
 		return token{kind: name}
 	case p.has&(lower|foreign) == 0:
 		return token{kind: label}
 	case assigned:
 		return token{kind: name}
 	}
-	return token{kind: plain, hinted: r.isHinted(i, gap)}
+	return token{kind: plain, hinted: r.isHinted(i, gap), sender: r.isSender(i)}
 }
 
 // shapeOf recognises the values that need no context.
@@ -123,11 +126,42 @@ func endOfValue(line []byte, p *piece, gap []byte) int {
 	if bytes.IndexByte(gap[1:], '"') >= 0 {
 		return p.start + bytes.IndexByte(line[p.start:], '"')
 	}
+	if gap[len(gap)-1] == '[' {
+		return p.start + bytes.IndexByte(line[p.start:], ']')
+	}
 	end := p.end
 	for end < len(line) && line[end] > ' ' && line[end] != ',' && line[end] != ';' && line[end] != '=' {
 		end++
 	}
 	return end
+}
+
+// endsInProse reports whether a key ends in a word such as "error", as last_error and lastError do.
+func (r *lineReader) endsInProse(key *piece) bool {
+	start := key.end - 1
+	for start > key.start && classOf(r.line[start]) == lower && classOf(r.line[start-1])&(lower|upper) != 0 {
+		start--
+	}
+	return start > key.start && r.words.roleOf(r.line[start:key.end])&holdsProse != 0
+}
+
+// isUserAgent reports whether a piece such as Mozilla/5.0 opens a quoted field that follows another.
+func isUserAgent(p *piece, text, gap []byte) bool {
+	return p.has&(slash|digit) == slash|digit && classOf(text[0]) != digit && bytes.HasSuffix(gap, []byte(`" "`))
+}
+
+// isNoun tells database=billing from phase=starting.
+func isNoun(key *piece, text []byte) bool {
+	return key.role&pointsAtName != 0 && text[len(text)-1] == 'g'
+}
+
+// isSender reports whether a word follows a line's time as a program or a host does.
+func (r *lineReader) isSender(i int) bool {
+	if i == 0 || i+1 == len(r.pieces) || r.pieces[i-1].token != 0 || r.pieces[0].kind != number {
+		return false
+	}
+	p, after := &r.pieces[i], byteAt(r.line, r.pieces[i+1].end)
+	return p.has&dot != 0 || byteAt(r.line, p.end+1) == '[' || after == ':' || after == '[' || after == '('
 }
 
 // isCompound reports whether a word is made of several, as in UnitRemoved.
@@ -156,6 +190,14 @@ func isAddressByte(c byte) bool { return c == ':' || classOf(c) == digit || (c|0
 func (r *lineReader) isKey(p *piece) bool {
 	c, next := byteAt(r.line, p.end), byteAt(r.line, p.end+1)
 	return c == '=' || c == ' ' && next == '=' || c == '"' && next == ':' && r.isQuoted(p) && r.opensMember(p.start-2)
+}
+
+// lacksValue reports whether piece i is a key whose value has no piece, as in k="" and k=[].
+func (r *lineReader) lacksValue(i int) bool {
+	if !r.isKey(&r.pieces[i]) {
+		return false
+	}
+	return i+1 == len(r.pieces) || r.isKey(&r.pieces[i+1]) && byteAt(r.line, r.pieces[i+1].start-2) != '{'
 }
 
 // opensMember reports whether a member of a JSON object may start after offset i.

@@ -230,6 +230,7 @@ func (e *evidence) makesValue(t token) bool {
 
 // widenJoined makes a value of the word in "db:5432" or "12 (sh)" where another
 // group has values joined in that way, as in "10.0.0.1:5432" or "12 (python3)".
+// So it does of the host in "10:00 bastion cron:", given "10:00 web1 cron:".
 // The two have different numbers of tokens, so they are never siblings.
 func widenJoined(groups []*group) {
 	byKey := make(map[uint64]*group, len(groups))
@@ -238,10 +239,9 @@ func widenJoined(groups []*group) {
 	}
 	values := make([]positions, len(groups))
 	for n, g := range groups {
-		if bits.OnesCount64(uint64(where(g.tokens, func(t token) bool { return t.word != 0 }))) < 3 {
-			continue
-		}
-		for i := range where(g.tokens, func(t token) bool { return t.kind == plain && t.joints != 0 }).each {
+		words := bits.OnesCount64(uint64(where(g.tokens, func(t token) bool { return t.word != 0 })))
+		joined := func(t token) bool { return t.kind == plain && (t.joints != 0 && words > 2 || t.sender && words > 1) }
+		for i := range where(g.tokens, joined).each {
 			key, run := g.runKey(i)
 			if other := byKey[key]; other != nil && run < len(other.tokens) && g.tokens[i].joints&^other.tokens[run].joints == 0 {
 				values[n] |= 1 << i

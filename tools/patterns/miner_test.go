@@ -44,6 +44,10 @@ func TestLinesOfOneMessageShareAPattern(t *testing.T) {
 		"copied <*> bytes<*> in all":          {"copied 12 bytes in all", "copied 2048 bytes (2 KiB) in all"},
 		"<*> sent, took <*>":                  {"12 bytes (1 KB) sent, took 00:01", "7 sent, took <1 sec"},
 		"[<*>] <*> (<*>) left":                {"[1] a.b (c1) left", "[2] d.e (f2) left"},
+		`login ref="<*>" tags=[<*>] n=<*>`:    {`login ref="" tags=[] n=1`, `login ref="abc" tags=[red,blue] n=2`},
+		"connected database=<*>":              each("connected database=%s", "shop billing"),
+		`"GET / HTTP/1.1" <*> "-" "<*>"`:      {`"GET / HTTP/1.1" 200 "-" "curl/8.5"`, `"GET / HTTP/1.1" 200 "-" "Mozilla/5.0 (X11; Linux) like Gecko"`},
+		"<*> cron[<*>]: job has run":          each("Jan  4 10:00:01 %s cron[7]: job has run", "web1 bastion"),
 		"expires <*>":                         {"expires Mon Jan 4 10:00:00 UTC 2027", "expires Sat May 15 09:00:00 2027"},
 		"fetch <*> failed":                    each("fetch %s failed", "https://a.test/x?q=b,c&d=e http://b.test/"),
 		"session opened for user <*>":         each("session opened for user %s", "root deploy testing unknown"),
@@ -90,6 +94,23 @@ func TestDifferentMessagesStayApart(t *testing.T) {
 	} {
 		if got := mine(lines...); len(got) != len(lines) {
 			t.Errorf("%q became %q", lines, texts(got))
+		}
+	}
+}
+
+func TestANewErrorDoesNotVanishIntoACommonPattern(t *testing.T) {
+	for format, values := range map[string]string{
+		"app.service: Failed with result '%s'.":     "exit-code signal core-dump oom-kill",
+		"Caused by: java.net.%s: null":              "SocketException ConnectException BindException",
+		"query 7 ended, error: %s":                  "syntax quota checksum",
+		"ts=1 event=%s n=2":                         "order.paid order.lost",
+		`sync n=1 last_error="%s"`:                  "quota checksum",
+		`{"id":1,"errorMessage":"%s"}`:              "quota checksum",
+		"the worker thread 7 has ended with %s":     "0 segfault oom",
+		"open of the file gave '%s' for the worker": "ENOENT EACCES",
+	} {
+		if lines := each(format, values); len(mine(lines...)) != len(lines) {
+			t.Errorf("%q became %q", lines, texts(mine(lines...)))
 		}
 	}
 }

@@ -65,6 +65,7 @@ type token struct {
 	kind   kind
 	joints joint // what stands between the values of a run, or between a word and the values beside it
 	hinted bool  // stands where names often do
+	sender bool  // stands where a line names its host or program
 	owner  bool  // follows a word such as "user"
 }
 
@@ -101,7 +102,7 @@ func newScanner() scanner {
 func (s *scanner) scan(line []byte) []token {
 	s.split(line)
 	s.tokens = s.tokens[:0]
-	reader := lineReader{line: line, pieces: s.pieces}
+	reader := lineReader{line: line, pieces: s.pieces, words: s.words}
 	for i := range s.pieces {
 		p := &s.pieces[i]
 		t := reader.classify(i)
@@ -124,6 +125,9 @@ func (s *scanner) scan(line []byte) []token {
 		if !t.kind.isValue() {
 			s.tokens[last].word = maphash.Bytes(s.seed, line[p.start:p.end]) | 1
 		}
+		if t.kind == fixed && len(s.tokens) < maxTokens && reader.lacksValue(i) {
+			s.tokens = append(s.tokens, token{kind: name})
+		}
 	}
 	return s.tokens
 }
@@ -141,6 +145,8 @@ func (s *scanner) split(line []byte) {
 		p := &s.pieces[len(s.pieces)-1]
 		if i = p.read(line, i); p.end == p.start {
 			s.pieces = s.pieces[:len(s.pieces)-1]
+		} else if p.has&(upper|slash) == upper && isThrown(line[p.start:p.end]) {
+			p.role = outcome
 		} else if p.has&(dot|slash|atSign) == 0 && classOf(line[p.start]) != digit {
 			p.role = s.words.roleOf(line[p.start:p.end])
 		}

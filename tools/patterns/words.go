@@ -1,6 +1,7 @@
 package patterns
 
 import (
+	"bytes"
 	"strings"
 	"sync"
 )
@@ -45,7 +46,9 @@ var vocabulary = sync.OnceValue(func() *lexicon {
 			critical crit alert emerg panic severe exception timeout invalid valid illegal unknown
 			active inactive idle busy ready dead alive online offline available unavailable
 			reachable unreachable healthy unhealthy full empty high low normal present absent
-			done complete accept reject allow deny drop reset abort found lost broken corrupt stuck hung`},
+			done complete accept reject allow deny drop reset abort found lost broken corrupt stuck hung
+			crash crashed segfault oom deadlock overflow overload conflict mismatch missing forbidden
+			unauthorized denied refused rejected aborted killed expired exhausted degraded`},
 		{action, `start stop restart reload begin end finish exit enter open close
 			enable disable add remove delete create update insert read write send sent receive
 			lock unlock mount unmount connect disconnect startup shutdown login logout suspend resume
@@ -91,6 +94,11 @@ func (l *lexicon) roleOf(word []byte) role {
 		lower[i] = c
 	}
 	return l.roles[string(lower[:len(word)])]
+}
+
+// isThrown reports whether word names an exception, as java.io.IOException and KeyError do.
+func isThrown(word []byte) bool {
+	return len(word) > len("Error") && bytes.HasSuffix(word, []byte("Error")) || bytes.HasSuffix(word, []byte("Exception"))
 }
 
 // isParticiple reports whether word reads like "stopped" or "stopping".
