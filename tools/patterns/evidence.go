@@ -243,7 +243,8 @@ func widenJoined(groups []*group) {
 		joined := func(t token) bool { return t.kind == plain && (t.joints != 0 && words > 2 || t.sender && words > 1) }
 		for i := range where(g.tokens, joined).each {
 			key, run := g.runKey(i)
-			if other := byKey[key]; other != nil && run < len(other.tokens) && g.tokens[i].joints&^other.tokens[run].joints == 0 {
+			t, other := g.tokens[i], byKey[key]
+			if other != nil && run < len(other.tokens) && (t.sender || t.joints&^other.tokens[run].joints == 0) {
 				values[n] |= 1 << i
 			}
 		}

@@ -48,6 +48,7 @@ func TestLinesOfOneMessageShareAPattern(t *testing.T) {
 		"connected database=<*>":              each("connected database=%s", "shop billing"),
 		`"GET / HTTP/1.1" <*> "-" "<*>"`:      {`"GET / HTTP/1.1" 200 "-" "curl/8.5"`, `"GET / HTTP/1.1" 200 "-" "Mozilla/5.0 (X11; Linux) like Gecko"`},
 		"<*> cron[<*>]: job has run":          each("Jan  4 10:00:01 %s cron[7]: job has run", "web1 bastion"),
+		`<*> [<*>] "GET /"`:                   each(`10.0.0.1 - %s [04/Jan/2027:10:00:00] "GET /"`, "- ann"),
 		"expires <*>":                         {"expires Mon Jan 4 10:00:00 UTC 2027", "expires Sat May 15 09:00:00 2027"},
 		"fetch <*> failed":                    each("fetch %s failed", "https://a.test/x?q=b,c&d=e http://b.test/"),
 		"session opened for user <*>":         each("session opened for user %s", "root deploy testing unknown"),
