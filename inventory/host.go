@@ -104,7 +104,7 @@ func ValidName(name string) error {
 		return errors.New("a host name is empty")
 	case len(name) > maxName:
 		return fmt.Errorf("host name %.40q... is longer than %d characters", name, maxName)
-	case name == everyHost:
+	case strings.EqualFold(name, everyHost):
 		return fmt.Errorf("%q selects every host and cannot name one; choose another name", name)
 	case !madeOf(name, "._-") || name[0] == '.' || name[0] == '-':
 		return fmt.Errorf("%q is not a host name: use letters, digits, '_', and after the first character '.' and '-'", name)

@@ -100,6 +100,8 @@ func parseTerm(text string, mostNames int) (t term, err error) {
 		return t, errors.New("the selector has an empty term; remove the stray ',', '&' or '!'")
 	case t.text == everyHost:
 		return t, nil
+	case strings.EqualFold(t.text, everyHost): // in a grant it would match nothing, and say nothing
+		return t, fmt.Errorf("write %q in lower case", t.text)
 	case strings.Contains(t.text, "="):
 		key, value, _ := strings.Cut(t.text, "=")
 		t.kind, t.key, t.value = termLabel, strings.TrimSpace(key), strings.TrimSpace(value)

@@ -68,6 +68,7 @@ func TestSelectors(t *testing.T) {
 func TestBadSelectorsNameTheFix(t *testing.T) {
 	for text, want := range map[string]string{
 		" ":                             "is empty",
+		"ALL":                           "lower case",
 		"web-1":                         `nearest name is "web-01"`,
 		"DB-2":                          `nearest name is "db-2"`,
 		"all,!db-3":                     `no host matches "db-3"`,

@@ -47,6 +47,10 @@ func Decode(name string, data []byte, v any) error {
 		cause = fmt.Sprintf("key %q: %s", strings.Join(key, "."), withoutGoNames(cause))
 	}
 	line, _ := located.Position()
+	// The parser names the first byte of such a character, which nobody can see in the file.
+	if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && bytes.ContainsAny(lines[line-1], "\u00a0“”‘’") {
+		cause += "; the line has a no-break space or curly quotes, as text that was pasted from a page does"
+	}
 	return fmt.Errorf("%s:%d: %s", name, line, cause)
 }
 

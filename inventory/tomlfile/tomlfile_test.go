@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,6 +40,14 @@ func TestErrorsGiveFileLineAndFix(t *testing.T) {
 	} {
 		if err := tomlfile.Decode("c.toml", []byte(text), new(config)); err == nil || err.Error() != want {
 			t.Errorf("%q:\n got %v\nwant %s", text, err, want)
+		}
+	}
+}
+
+func TestPastedTextIsNamed(t *testing.T) {
+	for _, text := range []string{"timeout =\u00a0'1s'", "\ntimeout = “1s”"} {
+		if err := tomlfile.Decode("c.toml", []byte(text), new(config)); err == nil || !strings.Contains(err.Error(), "pasted") {
+			t.Errorf("%q: %v", text, err)
 		}
 	}
 }
