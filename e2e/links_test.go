@@ -40,6 +40,14 @@ func awaitState(t *testing.T, c *client.Client, name string, state builtin.State
 	harness.Eventually(t, fmt.Sprintf("%s is %q", name, state), func() bool { return hostRow(t, c, name).State == state })
 }
 
+// unprivilegedAccount returns that of a harness's nodes.
+func unprivilegedAccount() string {
+	if me, err := user.Current(); err == nil && me.Uid != "0" {
+		return me.Username
+	}
+	return "nobody"
+}
+
 func TestKilledNodeIsUnreachableAndComesBack(t *testing.T) {
 	t.Parallel()
 	f := harness.Start(t, harness.Options{Nodes: 3})
@@ -48,6 +56,9 @@ func TestKilledNodeIsUnreachableAndComesBack(t *testing.T) {
 	}
 
 	f.Nodes[1].Stop(syscall.SIGKILL)
+	for range 2 { // before and after the gateway has noticed
+		harness.Fails(t, f.Client, "unreachable", "get_system", harness.Args{"host": "node-2", "run_as": unprivilegedAccount()})
+	}
 	answer := readEverywhere(t, f.Client, "all")
 	if answer.Counts != (merge.Counts{Selected: 3, OK: 2, Unreachable: 1}) || answer.Errors[0].Hosts != "node-2" || answer.Groups[0].Hosts != "node-[1,3]" {
 		t.Fatalf("with node-2 killed: %+v", answer)
@@ -157,10 +168,7 @@ func TestBadConfigurationIsNamed(t *testing.T) {
 func TestTheFirstCallToAGatewayWithNoDaemonSeesItsHosts(t *testing.T) {
 	t.Parallel()
 	f := harness.Start(t, harness.Options{Nodes: 1})
-	account := "nobody"
-	if me, err := user.Current(); err == nil && me.Uid != "0" {
-		account = me.Username
-	}
+	account := unprivilegedAccount()
 	for want, params := range map[string]string{
 		`"counts_by_state":{"up":1}`: `{"name":"list_hosts"}`,
 		`"hostname":`:                `{"name":"get_system","arguments":{"host":"node-1","sections":"hostname","run_as":"` + account + `"}}`,

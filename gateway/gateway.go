@@ -181,7 +181,7 @@ func (g *Gateway) Send(ctx context.Context, host *inventory.Host, order *link.Or
 	return l.Call(ctx, order, o)
 }
 
-// Unprivileged returns a host's unprivileged account, if it is linked.
+// Unprivileged returns a host's unprivileged account, if it has been linked.
 func (g *Gateway) Unprivileged(host *inventory.Host) string {
 	if l := g.links.Of(host.Name); l != nil {
 		l.AwaitFirst() // or a call that names the account would be refused for coming early

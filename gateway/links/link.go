@@ -284,7 +284,9 @@ func (l *Link) Unprivileged() string {
 	if s := l.live.Load(); s != nil {
 		return s.current().Peer.Account
 	}
-	return ""
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hello.Account // or a call that names it would be denied, where the host is only down
 }
 
 // Instance returns that of the host's greeting, or "" if no link can be had.
