@@ -119,6 +119,12 @@ func TestTokensAndNodesGainNothingElse(t *testing.T) {
 		wantCode(t, "with a proof from another connection", err, "invalid_host_key")
 	})
 
+	t.Run("a token for any name cannot take the gateway's", func(t *testing.T) {
+		harness.Edit(t, f.Gateway, "gateway.toml", func(text string) string { return fmt.Sprintf("gateways = [%q]\n%s", f.Gateway.Address, text) })
+		harness.Call[any](t, f.Client, "reload_config", nil)
+		harness.Refuses(t, newNode(t, f, "any").Command(t.Context(), "join", invite(t, f, "*", "--reusable"), "--name", "127.0.0.1"), "a gateway's address")
+	})
+
 	t.Run("a node's key calls nobody", func(t *testing.T) {
 		key, err := sshauth.LoadKey(filepath.Join(f.Nodes[1].StateDir(), "host_key"))
 		harness.Must(t, err)

@@ -90,6 +90,12 @@ func (g *Gateway) checkNameFree(c *roster.Content, name string, invite roster.In
 			return tool.Invalid("name_in_use", "%s is a host of %s: choose another name, or take it out of that file", entry.Name, HostsFile)
 		}
 	}
+	// With a certificate for that name, a host would pass for the gateway with whoever trusts the CA.
+	for _, address := range g.now.Load().Gateways {
+		if host, _, _ := net.SplitHostPort(address); invite.Reusable && strings.EqualFold(host, name) {
+			return tool.Invalid("name_in_use", "%s is a gateway's address: choose another name", name)
+		}
+	}
 	for _, other := range c.Invites {
 		if invite.Reusable && !other.Reusable && !other.Used && strings.EqualFold(other.Name, name) {
 			return tool.Invalid("name_in_use", "%s is kept for a token of its own: choose another name", other.Name)
