@@ -124,7 +124,9 @@ func TestBastions(t *testing.T) {
 			t.Errorf("near is reached by %s", via("near"))
 		}
 	})
+	testfleet.InstallNode(t, deep)
 	harness.Succeeds(t, install("near,deep", "--service", "--sudo", "--trust", "full", "--policy", "/root/node-policy.toml"))
+	deep.Run(t, "test ! -e /usr/local/bin/fleet-node; test ! -e /etc/systemd/system/fleet-node.service") // its package's are used
 	near.Run(t, `systemctl is-enabled fleet-node; id -nG fleetmcp | grep -q systemd-journal; ! ls -d /var/tmp/.fleet-node* && ! journalctl | grep -e fmcpjoin -e sesame`)
 
 	t.Run("only the gateway is exposed", func(t *testing.T) {
@@ -170,6 +172,18 @@ func TestBastions(t *testing.T) {
 		}
 		for _, elsewhere := range []string{"stock:22", near.Addr + ":22", edge.Addr + ":22"} {
 			harness.Refuses(t, f.ssh("-W", elsewhere, "gateway"), "no node that you have a grant on")
+		}
+	})
+
+	t.Run("removed, and installed again to dial out", func(t *testing.T) {
+		near.Run(t, "echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops")
+		harness.Succeeds(t, f.operate("remove", "near"))
+		if bastionReads(t, f.Admin, "near"); via("near") != "sshd" {
+			t.Errorf("near is reached by %s", via("near"))
+		}
+		harness.Succeeds(t, install("near", "--service", "--sudo", "--dial-out"))
+		if bastionReads(t, f.Admin, "near"); via("near") != "tunnel" {
+			t.Errorf("near is reached by %s", via("near"))
 		}
 	})
 }

@@ -43,10 +43,11 @@ func TestSSHDWithEveryLoginShell(t *testing.T) {
 	dir := harness.LoneGateway(t, "[users.me]\ngrants = ['everything']"+harness.Everything+"run_as = ['*']", hosts.String())
 	c := harness.Stdio(t, exec.Command(harness.Program("fleet-gateway"), "stdio", "--config-dir", dir))
 
-	everyByte := "-n %s \\c \\000 '"
+	text := []rune("-n %s \\c \\000 '")
 	for b := range 256 {
-		everyByte += string(rune(b)) + "1"
+		text = append(text, rune(b), '1')
 	}
+	everyByte := string(text)
 	words := []string{"", "a b", "'", `"`, `\`, `\'`, "$(touch x)", "`touch x`", "(touch x)", "'; touch x; '", "!!", "~", "*", "{a,b}", "\n}\ntouch x\n", "#", strings.ReplaceAll(everyByte, "\x00", "")}
 	for _, shell := range shells {
 		for _, host := range []string{shell, shell + "-agent"} {

@@ -5,6 +5,7 @@ package hosts
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -186,9 +187,7 @@ func TestStockSSHD(t *testing.T) {
 func sshdShell(t *testing.T, c *client.Client, script string, more harness.Args) command.Result {
 	t.Helper()
 	args := harness.Args{"host": "key", "command": script}
-	for name, value := range more {
-		args[name] = value
-	}
+	maps.Copy(args, more)
 	return harness.Call[command.Result](t, c, "execute_shell", args)
 }
 

@@ -15,12 +15,13 @@ func TestTextStaysText(t *testing.T) {
 	pieces := []string{"'", `"`, `\`, "%", "%s", "-", "$(exit)", "`", "\n", " ", "0", "c", "*", "\x01", "\x81", "\xff", "é", "\x00"}
 	var script, want strings.Builder
 	for range 500 {
-		var text string
-		for range random.IntN(8) {
-			text += pieces[random.IntN(len(pieces))]
+		chosen := make([]string, random.IntN(8))
+		for i := range chosen {
+			chosen[i] = pieces[random.IntN(len(pieces))]
 		}
+		text := strings.Join(chosen, "")
 		word := strings.ReplaceAll(text, "\x00", "")
-		script.WriteString(Print(text) + "; printf '<%s>' " + Quote(word, word) + "\n")
+		script.WriteString("printf " + Quote("%s"+Format(text)) + "; printf '<%s>' " + Quote(word, word) + "\n")
 		want.WriteString(text + "<" + word + "><" + word + ">")
 	}
 	for _, shell := range []string{"sh", "bash"} {

@@ -15,10 +15,9 @@ func Quote(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
-// Print returns a command that prints any text, NULs included.
-func Print(text string) string {
-	// A leading "-" would be taken for an option.
-	return "printf " + Quote("%s"+strings.NewReplacer(`\`, `\\`, "%", "%%", "\x00", `\000`).Replace(text))
+// Format returns any text, NULs included, as one line of a format for printf. It holds no "%".
+func Format(text string) string {
+	return strings.NewReplacer(`\`, `\\`, "%", `\045`, "\n", `\n`, "\x00", `\000`).Replace(text)
 }
 
 // NodePlace returns a line that sets $place to where fleet-node belongs on a

@@ -36,13 +36,8 @@ type job struct {
 }
 
 func (j job) script() string {
-	last := `run "$@"`
-	if j.Stdin != "" {
-		// The shell now outlives the command, and its "Killed" is no part of the output.
-		last = "exec 3>&2 2>/dev/null\n" + remote.Print(j.Stdin) + ` 3>&- | (run "$@" 2>&3 3>&-)`
-	}
-	return fmt.Sprintf("cwd=%s seconds=%.0f search=%s\nset -- %s\n%s%s",
-		remote.Quote(j.cwd()), (j.RunTime() + stopTime).Seconds(), command.SearchPath, remote.Quote(j.argv...), runScript, last)
+	return fmt.Sprintf("cwd=%s seconds=%.0f search=%s has_input=%t\nset -- %s\n%s",
+		remote.Quote(j.cwd()), (j.RunTime() + stopTime).Seconds(), command.SearchPath, j.Stdin != "", remote.Quote(j.argv...), runScript)
 }
 
 func (j job) cwd() string { return cmp.Or(string(j.Cwd), "/") }
@@ -54,9 +49,9 @@ func (h *Host) run(ctx context.Context, j job, redactor *redact.Redactor) (resul
 		return result, err
 	}
 	defer shell.Close()
+	_, _ = io.WriteString(shell, remote.Format(j.Stdin)+"%s\n") // a failure shows as the session's end
 	ctx, cancel := context.WithTimeout(ctx, j.RunTime())
 	defer cancel()
-	_, _ = io.WriteString(shell, "\n") // a failure shows as the session's end
 
 	var stdout, stderr stream
 	var marked, closed sync.WaitGroup
@@ -99,7 +94,7 @@ func (h *Host) run(ctx context.Context, j job, redactor *redact.Redactor) (resul
 	return result, nil
 }
 
-// start returns a shell that runs the command once it is sent a line. After an error, nothing has run.
+// start returns a shell that runs the command once it is sent its input. After an error, nothing has run.
 func (h *Host) start(ctx context.Context, j job) (*remote.Shell, error) {
 	program := j.argv[0]
 	if strings.Contains(program, "=") || program[0] == '-' { // env(1) would run the next word

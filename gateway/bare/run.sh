@@ -1,5 +1,5 @@
-# Runs one command as a node would. The gateway has set $cwd, $seconds, $search
-# and "$@", and follows this with a line that calls run.
+# Runs one command as a node would. The gateway has set $cwd, $seconds, $search,
+# $has_input and "$@".
 
 PATH=$search:$PATH
 refuse() { ready "$1"; exit; }
@@ -18,8 +18,10 @@ case $1 in
 	;;
 esac
 ready
-# A login that was too slow for its call must not run the command afterwards.
-read -r _ || exit
+# The command waits for its input, which ends in %s if it is whole. So a login that
+# was too slow for its call runs nothing afterwards. read takes a byte at a time.
+if $has_input; then input=$(head -n 1); else read -r input; fi
+case $input in *%s) ;; *) exit ;; esac
 
 # gather adds to $family the processes of this session, and their descendants.
 gather() {
@@ -58,3 +60,7 @@ run() {
 	exec /usr/bin/env -i PATH="$search" LANG=C.UTF-8 ${HOME:+"HOME=$HOME"} ${USER:+"USER=$USER"} \
 		${LOGNAME:+"LOGNAME=$LOGNAME"} ${XDG_RUNTIME_DIR:+"XDG_RUNTIME_DIR=$XDG_RUNTIME_DIR"} "$@"
 }
+$has_input || run "$@"
+# The shell now outlives the command, and its "Killed" is no part of the output.
+exec 3>&2 2>/dev/null
+printf "%s$input" 3>&- | (run "$@" 2>&3 3>&-)
