@@ -127,9 +127,9 @@ func TestPackagesAsTheREADMESays(t *testing.T) {
 	wantSame(t, "keys and configuration", before, gw.Run(t, kept)+webs[0].Run(t, kept))
 
 	// A node upgrades itself, and the job outlives the restart.
-	gw.types(t, "fleetctl doctor | grep 'gateway: fleet-node is v1.0.0-rc1'; cp fleet-node_*.deb /tmp/fleet-node.deb")
+	gw.Await(t, asAlice, "fleetctl doctor | grep 'gateway: fleet-node is v1.0.0-rc1'; cp fleet-node_*.deb /tmp/fleet-node.deb")
 	gw.types(t, strings.ReplaceAll(harness.Examples(t, checkout+"/docs/deployment.md", "Upgrading and removing", "sh")[0], "web-1", "gateway"))
-	gw.Await(t, asAlice, "dpkg -s fleet-node | grep 'ok installed' && fleetctl doctor | grep 'ok *versions'")
+	gw.Await(t, asAlice, "fleetctl doctor | grep 'ok *versions' && dpkg -s fleet-node | grep 'ok installed'")
 
 	// Root has left a file in the gateway's state, and closed another to it. The doctor's commands mend both.
 	gw.Run(t, `chown root /var/lib/fleetmcp/gateway/roster.json; chmod 600 /etc/fleetmcp/hosts.toml
