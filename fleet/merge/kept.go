@@ -161,8 +161,10 @@ func (k *kept) piece(whole value, from cursor, budget int) value {
 		}
 		if rows != nil {
 			returned := 0
-			for range piece.member(rows.Name).parts() {
-				returned++
+			for _, list := range []string{rows.Name, "patterns"} { // patterns stand in for the rows
+				for range piece.member(list).parts() {
+					returned++
+				}
 			}
 			out = out.with("returned", value(strconv.Itoa(returned)))
 		}

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"fleetmcp/tools/patterns"
 	"fleetmcp/tools/tool"
 )
 
@@ -65,6 +66,14 @@ func TestOneHostsListIsPagedByWholeRows(t *testing.T) {
 	}
 	out, err = store.Get(Request{ID: first.ResultID, Budget: tool.DefaultBudget})
 	if rest := decode[page](t, out, err); rest.Returned != 100-first.Returned || rest.Truncated || rest.ToolCursor != list.NextCursor {
+		t.Errorf("got %s", out.JSON)
+	}
+}
+
+func TestAPageOfOneHostsPatternsCountsThem(t *testing.T) {
+	list := diskList{Patterns: make([]patterns.Pattern, 100)}
+	out, err := collect(t, newStore(t), listDisks(), "", numbered(1, func(int) any { return list })).Answer(Options{Plain: true, Budget: MinBudget})
+	if page := decode[diskList](t, out, err); !page.Truncated || page.Returned == 0 || page.Returned != len(page.Patterns) {
 		t.Errorf("got %s", out.JSON)
 	}
 }
