@@ -10,6 +10,7 @@
 // then equal form a group. Second, groups that differ only in a word are united
 // where there is evidence that the word is a value too (evidence.go). Words
 // that tell an outcome, such as "failed" and "started", keep their lines apart.
+// Meanwhile each group keeps a text that all its lines match (template.go).
 package patterns
 
 import "time"
