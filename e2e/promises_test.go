@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -175,9 +176,7 @@ approval = "confirm"`, secret)})
 	made := harness.TempDir(t)
 	step := func(more harness.Args) harness.Args {
 		args := rollout(harness.Args{"argv": []string{"mktemp", "-p", made}}, harness.Args{"tool": "run_command"})
-		for name, value := range more {
-			args[name] = value
-		}
+		maps.Copy(args, more)
 		return args
 	}
 	for _, c := range []struct {

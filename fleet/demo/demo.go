@@ -174,7 +174,7 @@ func (f *Fleet) startGateway(ctx context.Context) (err error) {
 
 // NewNode adds a node that has its settings, and has yet to join and start.
 func (f *Fleet) NewNode(name string) (*Daemon, error) {
-	node, err := f.newDaemon(name, f.Options.Node)
+	node, err := f.newDaemon(name, f.Node)
 	if err != nil {
 		return nil, err
 	}
