@@ -46,14 +46,14 @@ type OS struct {
 	Name     string `json:"name"`
 	ID       string `json:"id"`
 	Like     string `json:"like,omitzero" doc:"the distributions that it derives from"`
-	Version  string `json:"version,omitzero"`
+	Version  string `json:"version,omitzero" unit:"version"`
 	Codename string `json:"codename,omitzero"`
 }
 
 // Kernel is what uname says.
 type Kernel struct {
 	Name    string `json:"name"`
-	Release string `json:"release"`
+	Release string `json:"release" unit:"version"`
 	Version string `json:"version"`
 	Arch    string `json:"arch"`
 }

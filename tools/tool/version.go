@@ -66,6 +66,23 @@ func weight(s string) int {
 	return int(s[0]) + 256
 }
 
+// compareNumbered orders text by its bytes, but for its numbers: 60 < 100, sda9 < sda10.
+func compareNumbered(a, b string) int {
+	for a != "" && b != "" {
+		x, y := a[:1], b[:1]
+		if weight(x) == 0 && weight(y) == 0 {
+			x, a = cutNumber(a)
+			y, b = cutNumber(b)
+		} else {
+			a, b = a[1:], b[1:]
+		}
+		if order := cmp.Or(cmp.Compare(len(x), len(y)), strings.Compare(x, y)); order != 0 {
+			return order
+		}
+	}
+	return cmp.Compare(len(a), len(b))
+}
+
 // cutNumber splits s after its first digits, and drops their leading zeros.
 func cutNumber(s string) (number, rest string) {
 	rest = strings.TrimLeft(s, digits)

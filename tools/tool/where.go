@@ -1,6 +1,7 @@
 package tool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -30,8 +31,8 @@ type Condition struct {
 // ParseWhere reads comparisons joined by commas, all of which must hold:
 // used_percent>90,type!=tmpfs. With = and != text may be a glob, and "|"
 // separates alternatives. A size takes a suffix (10M), a time is RFC 3339, a
-// date, or a time ago (-2h), and quotes protect commas and spaces. < and > follow
-// the order in which the field sorts.
+// date, or a time ago (-2h), and quotes protect commas and spaces. With < and >,
+// the numbers in a text count by their value, and a version is ordered as one.
 func ParseWhere(where string, fields Fields) ([]Condition, error) {
 	if len(where) > maxWhere {
 		return nil, Invalid("invalid_where", "where has more than %d bytes", maxWhere)
@@ -193,12 +194,15 @@ func compares(have Scalar, op string, want Scalar) bool {
 	case "~":
 		return strings.Contains(strings.ToLower(have.text), strings.ToLower(want.text))
 	}
-	if _, _, hasEpoch := cutEpoch(want.text); want.version && !hasEpoch {
-		_, have.text, _ = cutEpoch(have.text) // whoever asks for version<9.8 means OpenSSH's 1:9.2 too
+	order := cmp.Or(cmp.Compare(have.number, want.number), compareNumbered(have.text, want.text))
+	if want.version {
+		if have.text == "" {
+			return false // not the lowest version, but none
+		}
+		if _, _, hasEpoch := cutEpoch(want.text); !hasEpoch {
+			_, have.text, _ = cutEpoch(have.text) // whoever asks for version<9.8 means OpenSSH's 1:9.2 too
+		}
+		order = compareVersions(have.text, want.text)
 	}
-	if want.version && have.text == "" {
-		return false // not the lowest version, but none
-	}
-	order := have.Compare(want, false)
 	return order < 0 && op[0] == '<' || order > 0 && op[0] == '>' || order == 0 && len(op) == 2
 }

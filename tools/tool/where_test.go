@@ -124,7 +124,7 @@ func TestVersionsSortAndCompareAlike(t *testing.T) {
 	}
 	for where, want := range map[string]string{
 		"version!=": strings.Join(ordered, " "), "version<1.10": "1.9 1.10~~ 1.10~rc1 2:0.1", "version>=9.8": "10 1:9.9p1-1",
-		"version>=1:9.8": "1:9.9p1-1 2:0.1", "name>10,name<1:9.9": "1:9.2p1-2",
+		"version>=1:9.8": "1:9.9p1-1 2:0.1", "name>9,name<11": "10",
 	} {
 		if got, _, err := list(rows, ListArgs{Where: where, Sort: "version"}); err != nil || names(got.Rows) != want {
 			t.Errorf("%s: got %q, %v; want %q", where, names(got.Rows), err, want)
