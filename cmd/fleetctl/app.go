@@ -213,6 +213,10 @@ func glance(args []string) firstReading {
 	r.settings.AddFlags(flags)
 	flags.StringP("host", "H", "", "")
 	flags.StringP("output", "o", "", "")
+	// Their values often start with a dash, and -size would otherwise read as -i ze.
+	for _, name := range []string{"sort", "grep", "old", "new", "content", "mode"} {
+		flags.String(name, "", "")
+	}
 	flags.BoolP("help", "h", false, "")
 	flags.Bool("yes", false, "")
 	flags.Bool("merge", true, "")
