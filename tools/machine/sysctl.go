@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,71 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"fleetmcp/tools/redact"
 	"fleetmcp/tools/tool"
 )
 
-var listSysctls = tool.Define(tool.Spec[listSysctlsArgs, Sysctls]{
-	Name:     "list_sysctls",
-	Title:    "List kernel parameters",
-	Doc:      "Reads kernel parameters. To change one, use set_sysctl.",
-	Effect:   tool.Read,
-	Commands: []string{"get sysctls [KEY]"},
-	Limit:    tool.Sysctls,
-	Sort:     "key",
-	Run: func(ctx context.Context, call *tool.Call, args listSysctlsArgs) (Sysctls, error) {
-		return readSysctls(ctx, sysctlDir, call, args.Key)
-	},
-})
-
-var setSysctl = tool.Define(tool.Spec[setSysctlArgs, SysctlChange]{
-	Name:       "set_sysctl",
-	Title:      "Set a kernel parameter",
-	Doc:        "Sets one kernel parameter until the next boot, and returns its old value. To read values, use list_sysctls.",
-	Effect:     tool.Change,
-	Idempotent: true,
-	Commands:   []string{"set sysctl KEY VALUE"},
-	Limit:      tool.Sysctls,
-	Touches:    setSysctlArgs.targets,
-	Run: func(_ context.Context, call *tool.Call, args setSysctlArgs) (SysctlChange, error) {
-		return writeSysctl(sysctlDir, call, args)
-	},
-})
-
 const sysctlDir = "/proc/sys"
-
-type listSysctlsArgs struct {
-	Key sysctlKey `json:"key,omitzero" doc:"a parameter, or its start: net.ipv4.tcp_" complete:"list_sysctls.key"`
-	tool.ListArgs
-}
-
-type setSysctlArgs struct {
-	Key   sysctlKey `json:"key" doc:"such as net.ipv4.ip_forward" complete:"list_sysctls.key"`
-	Value string    `json:"value"`
-}
-
-// Sysctls is the result of list_sysctls.
-type Sysctls struct {
-	Sysctls []Sysctl `json:"sysctls" merge:"rows"`
-	tool.Page
-}
-
-// Sysctl is one kernel parameter. It has one of Value, Reading and Unknown.
-type Sysctl struct {
-	Key     string  `json:"key" merge:"key"`
-	Value   *string `json:"value,omitzero"`
-	Reading string  `json:"reading,omitzero" merge:"volatile" doc:"in place of value, for a counter that the kernel keeps"`
-	Unknown string  `json:"unknown,omitzero" doc:"why there is no value"`
-}
-
-// SysctlChange is the result of set_sysctl.
-type SysctlChange struct {
-	Key      string  `json:"key"`
-	OldValue *string `json:"old_value,omitzero" doc:"absent for a parameter that cannot be read"`
-	Value    *string `json:"value,omitzero" doc:"as the kernel now reports it"`
-}
 
 // A sysctlKey is a parameter in sysctl's dotted form, in which a dot inside a
 // name is written as a slash: net.ipv4.conf.eth0/100.forwarding.
@@ -141,45 +79,6 @@ func (k sysctlKey) shown(call *tool.Call, value *string) *string {
 	return value
 }
 
-func readSysctls(ctx context.Context, dir string, call *tool.Call, prefix sysctlKey) (Sysctls, error) {
-	keys := sysctlsUnder(dir, prefix)
-	if len(keys) == 0 {
-		return Sysctls{}, noSuchSysctl(dir, prefix)
-	}
-	first := keys[0]
-	allowed := slices.DeleteFunc(keys, func(k sysctlKey) bool { return !call.Limits.Allows(tool.Sysctls, string(k)) })
-	if len(allowed) == 0 {
-		return Sysctls{}, call.Limits.Check(tool.Sysctls, string(first))
-	}
-	fill := func(row *Sysctl) {
-		key := sysctlKey(row.Key)
-		switch value, err := key.read(dir); {
-		case err != nil:
-			row.Unknown = err.Error()
-		case key.isCounter():
-			row.Reading = *value
-		default:
-			row.Value = key.shown(call, value)
-		}
-	}
-	// Of a thousand parameters, only those on the page need reading.
-	early := slices.ContainsFunc([]string{"value", "reading", "unknown"}, call.Query().Selects)
-	rows := tool.NewRows[Sysctl](call)
-	for _, key := range allowed {
-		row := Sysctl{Key: string(key)}
-		if early && ctx.Err() == nil {
-			fill(&row)
-		}
-		rows.Add(&row)
-	}
-	var result Sysctls
-	result.Sysctls, result.Page = rows.Page()
-	for i := 0; !early && i < len(result.Sysctls); i++ {
-		fill(&result.Sysctls[i])
-	}
-	return result, ctx.Err()
-}
-
 // sysctlsUnder returns the parameter or group that prefix names, or else every
 // parameter that starts with it.
 func sysctlsUnder(dir string, prefix sysctlKey) (keys []sysctlKey) {
@@ -213,56 +112,4 @@ func noSuchSysctl(dir string, key sysctlKey) error {
 		known = append(known, string(k))
 	}
 	return tool.Failed("sysctl_not_found", "this kernel has no parameter %q%s", key, tool.Suggest(string(key), known))
-}
-
-func (a setSysctlArgs) targets() tool.Targets {
-	return tool.Targets{Sysctls: []string{string(a.Key)}, AnyCommand: a.Key.namesProgram()}
-}
-
-// Validate refuses what the kernel would store only in part.
-func (a setSysctlArgs) Validate() error {
-	switch {
-	case a.Key == "":
-		return tool.Invalid("invalid_key", "key is empty: name a parameter such as net.ipv4.ip_forward")
-	case len(a.Value) > 4000 || strings.ContainsAny(a.Value, "\x00\n"):
-		return tool.Invalid("invalid_value", "value must be one line of at most 4000 bytes")
-	case redact.HasPlaceholder(a.Value):
-		return tool.Invalid("invalid_value", "value holds a placeholder for a hidden secret: give the real value")
-	}
-	return nil
-}
-
-func writeSysctl(dir string, call *tool.Call, args setSysctlArgs) (SysctlChange, error) {
-	key := args.Key
-	old, _ := key.read(dir)
-	n, err := key.write(dir, args.Value)
-	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.EISDIR), errors.Is(err, unix.ENOTDIR):
-		return SysctlChange{}, noSuchSysctl(dir, key)
-	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS):
-		return SysctlChange{}, tool.Failed("permission_denied", "%s may not set %s: it takes root, and some parameters are read-only (%v)", call.Account, key, err)
-	case err == nil && strings.TrimSpace(args.Value[min(n, len(args.Value)):]) != "":
-		err = errors.New("it has more parts than the parameter")
-	}
-	now, _ := key.read(dir)
-	if err == nil {
-		return SysctlChange{Key: string(key), OldValue: key.shown(call, old), Value: key.shown(call, now)}, nil
-	}
-	// The kernel keeps the parts of a value that came before the one it refused.
-	if old != nil && now != nil && *old != *now {
-		if _, undo := key.write(dir, *old); undo != nil {
-			return SysctlChange{}, tool.Failed("partly_set", "the kernel took only part of the value (%v), and %s is now %q", err, key, *key.shown(call, now))
-		}
-	}
-	return SysctlChange{}, tool.Failed("value_refused", "the kernel refused that value for %s (%v); it is as it was", key, err)
-}
-
-// write makes exactly one write, since the kernel's count says how much it understood.
-func (k sysctlKey) write(dir, value string) (int, error) {
-	fd, err := unix.Open(k.path(dir), unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(fd)
-	return unix.Write(fd, []byte(value+"\n"))
 }

@@ -32,8 +32,8 @@ const (
 
 // The errors of a manager that does not exist.
 var (
-	ErrNoSystemd     = tool.Failed("systemd_unavailable", "this host does not run systemd")
-	ErrNoUserManager = tool.Failed("no_user_manager", "this account has no running user manager: choose another run_as, or run loginctl enable-linger for it")
+	errNoSystemd     = tool.Failed("systemd_unavailable", "this host does not run systemd")
+	errNoUserManager = tool.Failed("no_user_manager", "this account has no running user manager: choose another run_as, or run loginctl enable-linger for it")
 )
 
 const (
@@ -54,14 +54,14 @@ type Manager struct {
 // Dial connects to the system's or the user's manager. The connection outlives ctx.
 func Dial(ctx context.Context, scope Scope) (*Manager, error) {
 	if _, err := os.Stat("/run/systemd/system"); err != nil {
-		return nil, ErrNoSystemd
+		return nil, errNoSystemd
 	}
 	bus, private := systemBus, "/run/systemd/private"
 	if scope == User {
 		dir := "/run/user/" + strconv.Itoa(os.Geteuid())
 		bus, private = dir+"/bus", dir+"/systemd/private"
 		if _, err := os.Stat(private); err != nil {
-			return nil, ErrNoUserManager
+			return nil, errNoUserManager
 		}
 	}
 	conn, busErr := dial(ctx, bus, true)
@@ -136,7 +136,7 @@ func (p *Pool) All(ctx context.Context, scope Scope) (managers []*Manager, note 
 	}
 	for _, s := range scopes {
 		m, err := p.Get(ctx, s)
-		if scope == Both && errors.Is(err, ErrNoUserManager) {
+		if scope == Both && errors.Is(err, errNoUserManager) {
 			return managers, "this account has no running user manager, so only the system's units are shown", nil
 		} else if err != nil {
 			return nil, "", err
