@@ -104,13 +104,13 @@ func swarm(b *testing.B, nodes int, gateways ...*demo.Daemon) (entries []string)
 		slog.SetLogLoggerLevel(level)
 		os.RemoveAll(dir)
 	})
-	var keys string
+	var keys []string
 	for _, gateway := range gateways {
 		key, err := gateway.HostKey()
 		harness.Must(b, err)
-		keys += fmt.Sprintf("%q,", key)
+		keys = append(keys, "'"+key+"'")
 	}
-	policy := "[users.gateway]\nkeys = [" + keys + "]\ngateway = true\ngrants = ['read']\n[grants.read]\nhosts = 'all'\ntools = ['@read']\n"
+	policy := "[users.gateway]\nkeys = [" + strings.Join(keys, ",") + "]\ngateway = true\ngrants = ['read']\n[grants.read]\nhosts = 'all'\ntools = ['@read']\n"
 
 	var lender *node.Node
 	for i := range nodes {

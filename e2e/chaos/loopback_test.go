@@ -38,12 +38,12 @@ type loopback struct {
 
 func TestOnLoopback(t *testing.T) {
 	t.Parallel()
-	policy := harness.Everything
+	policy := []byte(harness.Everything)
 	for n := range clients {
-		policy += fmt.Sprintf("[users.client-%d]\nkeys = [{{key \"client-%[1]d\"}}]\ngrants = ['everything']\n", n)
+		policy = fmt.Appendf(policy, "[users.client-%d]\nkeys = [{{key \"client-%[1]d\"}}]\ngrants = ['everything']\n", n)
 	}
 	dir := harness.TempDir(t)
-	f := &loopback{Fleet: harness.Start(t, harness.Options{Nodes: 7, Policy: policy}), numbers: filepath.Join(dir, "numbers")}
+	f := &loopback{Fleet: harness.Start(t, harness.Options{Nodes: 7, Policy: string(policy)}), numbers: filepath.Join(dir, "numbers")}
 	harness.Must(t, os.WriteFile(f.numbers, []byte(numbers()), 0o644))
 	var names []string
 	for _, node := range f.Nodes {
