@@ -65,7 +65,8 @@ fi
 build linux "$(go env GOHOSTARCH)"
 cmd/internal/manual/install-files.sh "$dist/linux_$(go env GOHOSTARCH)" "$scratch/manuals"
 
-rm -f "$dist"/fleet*.{deb,rpm,tar.gz,zip}
+# Another folder may hold releases that are to stay.
+[ "$DIST" != dist ] || rm -f dist/fleet*.{deb,rpm,tar.gz,zip}
 for platform in $PLATFORMS; do
 	os=${platform%/*} arch=${platform#*/}
 	build "$os" "$arch"
