@@ -130,6 +130,7 @@ func TestServicesAgreeWithSystemctl(t *testing.T) {
 			`{"name_contains":"NEED"}`:               {"needy.service"},
 			`{"where":"restart_count>1"}`:            {"looping.service"},
 			`{"sort":"-exec_main_status","limit":1}`: {"broken.service"},
+			`{"where":"unit=broken"}`:                {"broken.service"},
 		} {
 			wantSame(t, args, want, testfleet.Run[serviceList](t, f.Admin, "list_services", args).names())
 		}

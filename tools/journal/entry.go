@@ -15,7 +15,7 @@ import (
 // Entry is one line of a log.
 type Entry struct {
 	Time         time.Time `json:"timestamp_utc,omitzero" merge:"key" alias:"time"`
-	Unit         string    `json:"unit,omitzero" doc:"the unit that wrote it, or that systemd wrote it about"`
+	Unit         string    `json:"unit,omitzero" suffix:".service" doc:"the unit that wrote it, or that systemd wrote it about"`
 	Identifier   string    `json:"identifier,omitzero" table:"wide" doc:"the name that the writer gave itself"`
 	Priority     *int      `json:"priority,omitzero" doc:"0 (emerg) to 7 (debug); 3 is err"`
 	PID          int       `json:"pid,omitzero" merge:"volatile" table:"wide"`

@@ -36,7 +36,7 @@ type Process struct {
 	Threads       int       `json:"threads" merge:"volatile" table:"wide"`
 	Nice          int       `json:"nice,omitzero" table:"wide"`
 	StartedAt     time.Time `json:"started_utc" merge:"volatile" alias:"started" table:"wide"`
-	Unit          string    `json:"unit,omitzero" doc:"its systemd unit"`
+	Unit          string    `json:"unit,omitzero" suffix:".service" doc:"its systemd unit"`
 	Container     string    `json:"container,omitzero" doc:"the name, or the short ID where the account cannot ask Docker"`
 	Command       string    `json:"command,omitzero" merge:"volatile" redact:"done" doc:"ends in … if cut; none for kernel threads and zombies"`
 

@@ -12,7 +12,7 @@ import (
 
 // Service is the state of one unit.
 type Service struct {
-	Unit           string        `json:"unit" merge:"key" alias:"name"`
+	Unit           string        `json:"unit" suffix:".service" merge:"key" alias:"name"`
 	Scope          manager.Scope `json:"scope" merge:"key" table:"wide" redact:"done"`
 	LoadState      string        `json:"load_state" table:"wide" redact:"done"`
 	ActiveState    string        `json:"active_state" enum:"active,inactive,failed,activating,deactivating,reloading,refreshing,maintenance" alias:"state" redact:"done"`

@@ -14,9 +14,9 @@ import (
 const overdueAfter = 300 * time.Second
 
 type timer struct {
-	Unit          string        `json:"unit" merge:"key" alias:"name"`
+	Unit          string        `json:"unit" suffix:".timer" merge:"key" alias:"name"`
 	Scope         manager.Scope `json:"scope" merge:"key" table:"wide"`
-	TriggerUnit   string        `json:"trigger_unit,omitzero" table:"wide" doc:"the unit that it starts"`
+	TriggerUnit   string        `json:"trigger_unit,omitzero" suffix:".service" table:"wide" doc:"the unit that it starts"`
 	Schedule      []string      `json:"schedule" doc:"its OnCalendar=, OnBootSec= and similar settings"`
 	ActiveState   string        `json:"active_state" enum:"active,inactive,failed" alias:"state"`
 	SubState      string        `json:"sub_state" table:"wide"`

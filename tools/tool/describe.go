@@ -80,6 +80,7 @@ type Field struct {
 
 	index  []int
 	digest bool
+	suffix string
 	// blankWhenAbsent says that JSON omits the field for "", 0 or false, not for "unknown".
 	blankWhenAbsent bool
 }
@@ -133,7 +134,7 @@ func fieldsOf(t reflect.Type, outer ...reflect.Type) Fields {
 			Min: bound(sf.Tag.Get("min")), Max: bound(sf.Tag.Get("max")),
 			Merge: Role(sf.Tag.Get("merge")), Notable: bound(sf.Tag.Get("notable")), Table: sf.Tag.Get("table"),
 			Unit: sf.Tag.Get("unit"), Alias: sf.Tag.Get("alias"),
-			index: sf.Index, digest: sf.Tag.Get("audit") == "digest",
+			index: sf.Index, digest: sf.Tag.Get("audit") == "digest", suffix: sf.Tag.Get("suffix"),
 		}
 		if enum := sf.Tag.Get("enum"); enum != "" {
 			f.Enum = strings.Split(enum, ",")

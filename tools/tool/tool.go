@@ -26,6 +26,7 @@
 //	merge:"text"      lines of text, compared by diff
 //	notable:"20"      a host this far above the median of a volatile number stands out
 //	enum:"a,b"        every value that it can have, so that where refuses any other
+//	suffix:".service" an ending that = and != in where may leave out
 //	table:"wide"      a column of -o wide only; "-" for none at all
 //	unit:"bytes"      bytes, seconds or percent, for display and where; version, for order
 //	alias:"next"      a second name in where, sort and fields

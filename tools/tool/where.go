@@ -96,6 +96,9 @@ func parseCondition(term string, fields Fields) (Condition, error) {
 			return c, err
 		}
 		c.values = append(c.values, value)
+		if suffix := c.Field.suffix; suffix != "" && (c.Op == "=" || c.Op == "!=") {
+			c.values = append(c.values, c.Field.textScalar(text+suffix))
+		}
 	}
 	return c, nil
 }

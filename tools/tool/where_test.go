@@ -25,7 +25,7 @@ type row struct {
 	Age     int               `json:"age_sec" unit:"seconds"`
 	Seen    time.Time         `json:"seen_utc,omitzero"`
 	Held    bool              `json:"held,omitzero"`
-	Tags    []string          `json:"tags,omitempty"`
+	Tags    []string          `json:"tags,omitempty" suffix:".tag"`
 	Labels  map[string]string `json:"labels,omitempty"`
 }
 
@@ -67,7 +67,7 @@ func names(rows []row) string {
 func someRows() []row {
 	return []row{
 		{Name: "a", State: "up", Version: "1.9", Size: 2 << 20, Used: new(95.5), Age: 30, Seen: time.Now().Add(-time.Hour), Tags: []string{"x", "y"}},
-		{Name: "b", State: "down", Version: "1.10", Size: 1000, Used: new(0.0), Age: 7200, Seen: time.Unix(1e9, 0), Held: true, Tags: []string{"y"}},
+		{Name: "b", State: "down", Version: "1.10", Size: 1000, Used: new(0.0), Age: 7200, Seen: time.Unix(1e9, 0), Held: true, Tags: []string{"y", "z.tag"}},
 		{Name: "c", Version: "It's a, b|c and name=d"},
 		{Name: "d", Version: "DB_PASSWORD=hunter2"},
 	}
@@ -81,6 +81,7 @@ func TestWhere(t *testing.T) {
 		"seen_utc>-2h": "a", "seen_utc<2002-01-01": "b", "seen_utc=2001-09-09T03:46:40+02:00": "b",
 		"tags=x": "a", "tags!=x": "b c d", "tags=y,tags!=x": "b", "state=UP": "a", "state=": "c d", "state=d*": "b",
 		"version~it's": "c", "version!~1.": "c d", `version="It's a, b|c and name=d"`: "c", "version~'a, b'": "c",
+		"tags=z": "b", "tags=z.tag": "b", "tags!=z": "a c d",
 		"version<1.10": "a", "version>=1.10,version<2": "b",
 		"version~hunter2": "", "version=DB_PASSWORD=h*": "", "version~DB_PASSWORD": "d",
 	} {
