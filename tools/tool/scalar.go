@@ -16,11 +16,10 @@ import (
 // Scalar is a field's value in the form that compares: text, or a number for
 // all other types. The zero value is an unknown one.
 type Scalar struct {
-	known  bool
-	number float64
-	text   string
-	// version says that text is ordered as a version.
-	version bool
+	known   bool
+	version bool // text is ordered as a version
+	number  float64
+	text    string
 }
 
 // Known reports whether there is a value.
