@@ -42,10 +42,19 @@ func BenchmarkFleetctl(b *testing.B) {
 	clush := run(func() *exec.Cmd {
 		return exec.Command("clush", "-b", "-n", "-S", "-f", fmt.Sprint(hosts), "-o", "-F "+config, "-w", names, "cat", file)
 	}, names+" (100)", 1)
+	inventory := filepath.Join(filepath.Dir(config), "inventory")
+	harness.Must(b, os.WriteFile(inventory, fmt.Appendf(nil, "node-[1:%d]\n", hosts), 0o600))
+	// Its module raw is the fastest, since it starts no Python on the host.
+	ansible := run(func() *exec.Cmd {
+		cmd := exec.Command("ansible", "all", "-i", inventory, "-f", "20", "-m", "raw", "-a", "cat "+file)
+		cmd.Env = append(os.Environ(), "ANSIBLE_SSH_ARGS=-F "+config, "ANSIBLE_SSH_USETTY=false", "LC_ALL=C.UTF-8", "HOME="+filepath.Dir(config))
+		return cmd
+	}, want, hosts)
 
 	const job, warm = "fleetctl get file, 100 hosts", " with warm ControlMaster"
 	compare(job, "pdsh"+warm, 15, fleetctl(), pdsh)
 	compare(job, "clush -b"+warm, 15, fleetctl(), clush)
+	compare(job, "ansible -m raw"+warm, 15, fleetctl(), ansible)
 	// An alias costs one more process, ssh -G.
 	compare(job+", by an ssh_config alias", "pdsh"+warm, 15, fleetctl("--gateway", "gateway", "--ssh-config", fleet.SSHConfig), pdsh)
 }
