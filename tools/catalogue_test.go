@@ -100,7 +100,7 @@ inspect_docker     read    kind name! view
 get_container_logs read    container! lines since until stream timestamps grep group_by
 manage_container   change  container! action!
 exec_container     change  container! argv! user cwd timeout
-prune_docker       change  kind! dry_run
+prune_docker       change  kind! dry_run unmarked
 list_hosts         read    host LIST
 whoami             read
 get_result         read    result_id! host cursor

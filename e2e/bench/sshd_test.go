@@ -14,11 +14,11 @@ import (
 // BenchmarkSSHD has both sides go through the same stock OpenSSH server, with no daemon of ours.
 func BenchmarkSSHD(b *testing.B) {
 	sshd := harness.StartSSHD(b)
-	var hosts string
+	var hosts []byte
 	for name, path := range map[string]string{"linked": harness.Program("fleet-node"), "bare": "/nonexistent"} {
-		hosts += fmt.Sprintf("[hosts.%s]\nvia='sshd'\naddress=%q\nuser='peer'\nidentity_file=%q\nhost_key=%q\nnode_path=%q\n", name, sshd.Address, sshd.IdentityFile, sshd.HostKeys[0], path)
+		hosts = fmt.Appendf(hosts, "[hosts.%s]\nvia='sshd'\naddress=%q\nuser='peer'\nidentity_file=%q\nhost_key=%q\nnode_path=%q\n", name, sshd.Address, sshd.IdentityFile, sshd.HostKeys[0], path)
 	}
-	dir := harness.LoneGateway(b, "[users.me]\ngrants = ['everything']"+harness.Everything+"run_as = ['peer']", hosts)
+	dir := harness.LoneGateway(b, "[users.me]\ngrants = ['everything']"+harness.Everything+"run_as = ['peer']", string(hosts))
 	gateway := harness.Stdio(b, exec.Command(harness.Program("fleet-gateway"), "stdio", "--config-dir", dir))
 	kept := []*dial.Conn{sshd.Dial(b, "peer")}
 	compare("read_file, via sshd", "cat"+keptSSH, 2,

@@ -88,6 +88,9 @@ func (f dockerFleet) testPrune(t *testing.T) {
 			t.Errorf("of %s only %q went", step.kind, gone)
 		}
 	}
+	dockerCall[docker.PruneResult](t, f, "prune_docker", `"kind":"volumes","unmarked":true`)
+	wantSame(t, "the unused volumes once the unmarked have gone", []string{strings.Repeat("a", 64), strings.Repeat("b", 64), "implicit", "named"},
+		f.cli(t, `docker volume ls -q -f dangling=true`))
 	wantSame(t, "what docker still finds to prune", "", f.h.Run(t,
 		`for kind in container image network builder; do docker $kind prune -f; done | grep -Ev '^(Total.*\s0B)?$' || true`))
 }

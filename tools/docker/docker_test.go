@@ -161,6 +161,9 @@ func TestNamedVolumesSurviveOnEveryVersion(t *testing.T) {
 		if len(got.Unmarked) != 1 || got.Unmarked[0].Name != id("2") || got.Note == "" || got.Failed() {
 			t.Errorf("engine 1.%d: got %+v", minor, got)
 		}
+		e = serve(t, minor, minor, answers)
+		tooltest.Run[PruneResult](t, e.call(t), pruneDocker, `{"kind":"volumes","unmarked":true}`)
+		e.wantChanges(t, "DELETE /volumes/"+id("2"), "DELETE /volumes/"+id("3"))
 	}
 }
 

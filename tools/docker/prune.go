@@ -34,8 +34,9 @@ var pruneDocker = tool.Define(tool.Spec[pruneArgs, PruneResult]{
 })
 
 type pruneArgs struct {
-	Kind   string `json:"kind" enum:"containers,images,volumes,networks,build-cache"`
-	DryRun bool   `json:"dry_run,omitzero"`
+	Kind     string `json:"kind" enum:"containers,images,volumes,networks,build-cache"`
+	DryRun   bool   `json:"dry_run,omitzero"`
+	Unmarked bool   `json:"unmarked,omitzero" doc:"also remove the volumes that a run without this lists as unmarked"`
 }
 
 // checkPruneLimit refuses an entry of a grant's prune that matches no kind.
@@ -84,10 +85,10 @@ func (s session) prune(ctx context.Context, a pruneArgs) (PruneResult, error) {
 	}
 	result := PruneResult{Kind: a.Kind, DryRun: a.DryRun}
 	for i, u := range unused {
-		if u.unmarked {
+		if u.unmarked && !a.Unmarked {
 			result.Unmarked = append(result.Unmarked, u)
 			result.Note = "an engine before API 1.42 does not mark the anonymous volumes that it makes, so those in unmarked may have been named by someone: " +
-				"remove the ones that you know with docker volume rm"
+				"if none of them was, prune again with unmarked"
 			continue
 		}
 		if !a.DryRun {
