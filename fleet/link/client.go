@@ -277,10 +277,11 @@ func (c *Client) Heard() time.Time {
 }
 
 // KeepAlive pings the other end when it has been silent for interval, and ends
-// the link when a ping goes unanswered for patience. It returns when the link has ended.
+// the link when a ping goes unanswered, or a frame unread, for patience. It returns when the link has ended.
 func (c *Client) KeepAlive(interval, patience time.Duration) {
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
+	stuck, writes := time.Duration(0), uint32(0)
 	// Missed ticks are counted, not timed, so a pause of our own process blames nobody.
 	for silent, last := time.Duration(0), c.Heard(); ; {
 		select {
@@ -295,8 +296,13 @@ func (c *Client) KeepAlive(interval, patience time.Duration) {
 		ping := !c.pinged && time.Since(c.heard) > interval/2
 		c.pinged = c.pinged || ping
 		c.mu.Unlock()
-		if silent >= patience {
-			c.fail(fmt.Errorf("%w for %s", ErrSilent, silent))
+		if now := c.stream.writes.Load(); now == writes && now%2 == 1 {
+			stuck += interval
+		} else {
+			stuck, writes = 0, now
+		}
+		if longest := max(silent, stuck); longest >= patience {
+			c.fail(fmt.Errorf("%w for %s", ErrSilent, longest))
 		} else if ping {
 			go c.stream.signal(kindPing, 0)
 		}

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -89,6 +90,8 @@ type stream struct {
 	head   [headerSize]byte
 	// turn holds the write buffer. Waiters are served in order, and can give up.
 	turn chan []byte
+	// writes counts their starts and their ends, so it is odd during one.
+	writes atomic.Uint32
 }
 
 func newStream(conn io.ReadWriteCloser) *stream {
@@ -139,7 +142,9 @@ func (s *stream) send(ctx context.Context, k kind, id uint32, prefix, payload []
 		frame = binary.BigEndian.AppendUint32(append(frame[:0], byte(frameKind)), id)
 		frame = binary.BigEndian.AppendUint32(frame, uint32(len(prefix)+n))
 		frame = append(append(frame, prefix...), payload[:n]...)
+		s.writes.Add(1)
 		_, err := s.conn.Write(frame)
+		s.writes.Add(1)
 		s.turn <- frame
 		if err != nil || frameKind == k {
 			return err

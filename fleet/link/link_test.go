@@ -219,3 +219,24 @@ func FuzzServer(f *testing.F) {
 		}
 	})
 }
+
+func TestAPeerThatSendsButNeverReadsEndsTheLink(t *testing.T) {
+	ours, theirs := net.Pipe()
+	go func() {
+		_, _ = io.WriteString(theirs, greeting(Version))
+		_, _ = io.CopyN(io.Discard, theirs, int64(len(greeting(Version)))+1) // and the call's first byte
+		for part := frame(kindPart, 1, strings.Repeat("x", partSize)); ; time.Sleep(5 * time.Millisecond) {
+			if _, err := io.WriteString(theirs, part); err != nil {
+				return
+			}
+		}
+	}()
+	client, err := Dial(t.Context(), ours, Hello{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	go client.KeepAlive(50*time.Millisecond, 100*time.Millisecond)
+	if _, err := client.Call(t.Context(), nil, Options{}); !errors.Is(err, ErrSilent) {
+		t.Errorf("got %v", err)
+	}
+}
