@@ -24,7 +24,6 @@ import (
 	"fleetmcp/fleet/route"
 	"fleetmcp/fleet/state"
 	"fleetmcp/inventory"
-	"fleetmcp/node/hush"
 	"fleetmcp/node/worker"
 	"fleetmcp/sshauth"
 	"fleetmcp/sshauth/audit"
@@ -71,7 +70,6 @@ func newNode(dirs state.Dirs, settings Settings, unprivileged string, redactionK
 		dirs: dirs, settings: settings, unprivileged: unprivileged, redactionKey: redactionKey, tools: tools.Host(),
 		workers: worker.NewPool(settings.workerOptions(dirs, unprivileged)), audit: audit.New(settings.Audit), kept: newKeptCalls(),
 	}
-	n.audit.Write = hush.Append
 	n.router = &route.Router{
 		Side: sshauth.Node, Daemon: n, Audit: n.audit,
 		Redactor: redact.New(redactionKey), Results: merge.NewStore(StateDir(dirs)),

@@ -119,7 +119,7 @@ func (n *Node) Serve(stopping context.Context, ready func()) error {
 			return err
 		}
 		port = listener.Addr().(*net.TCPAddr).AddrPort().Port()
-		tasks.Go(func() error { return n.server.Serve(ctx, hush.Listener{Listener: listener}) })
+		tasks.Go(func() error { return n.server.Serve(ctx, listener) })
 	}
 	if n.member != nil {
 		n.member.configured = settings.Gateways

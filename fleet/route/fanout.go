@@ -3,6 +3,7 @@ package route
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -52,12 +53,24 @@ func (r *Router) Run(ctx context.Context, c *Call, approved sshauth.Approval, ad
 		case i == len(c.Plan.Targets)-1:
 			r.send(ctx, target.Host, order, &t) // the usual single host costs no goroutine
 		default:
-			sending.Go(func() { r.send(ctx, target.Host, order, &t) })
+			sending.Go(func() {
+				growStack()
+				r.send(ctx, target.Host, order, &t)
+			})
 		}
 	}
 	sending.Wait()
 	t.summarise()
 	return nil
+}
+
+// growStack gives a new goroutine the stack that SSH needs while that is cheap:
+// growing copies and adjusts every frame, and deep in a write there are many.
+//
+//go:noinline
+func growStack() {
+	var frame [5 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 func (c *Call) orders(approved sshauth.Approval) map[*sshauth.Decision]*link.Order {

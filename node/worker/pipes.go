@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"fleetmcp/node/hush"
+	"fleetmcp/sshauth/rawio"
 )
 
 // pipes are one end of the way between a node and a worker. A socket would
@@ -42,7 +42,7 @@ func inheritedPipes() pipes {
 
 func pipesOf(in, out int) pipes {
 	p := pipes{in: os.NewFile(uintptr(in), "pipe"), out: os.NewFile(uintptr(out), "pipe")}
-	p.Reader, p.Writer = hush.Over(p.in), hush.Over(p.out)
+	p.Reader, p.Writer = rawio.Over(p.in), rawio.Over(p.out)
 	return p
 }
 

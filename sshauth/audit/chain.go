@@ -12,6 +12,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"fleetmcp/sshauth/owner"
+	"fleetmcp/sshauth/rawio"
 )
 
 const maxChains = 256
@@ -178,8 +179,8 @@ func (c *chain) inPlace() bool {
 	return err == nil && os.SameFile(named, held) && named.Size() == c.size
 }
 
-func (c *chain) write(write func(*os.File, []byte) (int, error), line []byte, next link) error {
-	if _, err := write(c.file, line); err != nil {
+func (c *chain) write(line []byte, next link) error {
+	if _, err := rawio.Over(c.file).Write(line); err != nil {
 		return errors.Join(err, c.file.Truncate(c.size))
 	}
 	c.size += int64(len(line))

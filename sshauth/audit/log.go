@@ -38,9 +38,6 @@ type Options struct {
 
 // Log appends to one chain. It is safe for concurrent use.
 type Log struct {
-	// Write appends to a file. It may be replaced before the first entry.
-	Write func(*os.File, []byte) (int, error)
-
 	options   Options
 	strangers *rate.Limiter
 	flushes   *rate.Limiter
@@ -62,7 +59,7 @@ func New(options Options) *Log {
 	if options.Files <= 0 {
 		options.Files = DefaultFiles
 	}
-	return &Log{Write: (*os.File).Write, options: options, strangers: rate.NewLimiter(2, 200), flushes: rate.NewLimiter(rate.Every(headInterval), 5)}
+	return &Log{options: options, strangers: rate.NewLimiter(2, 200), flushes: rate.NewLimiter(rate.Every(headInterval), 5)}
 }
 
 // Open opens the files now, for a daemon that would rather not start without them.
@@ -161,7 +158,7 @@ func (l *Log) write(e *Entry) error {
 	}
 	var next link
 	l.line, next = l.chain.last.appendLine(l.line[:0], entry, time.Now())
-	return l.chain.write(l.Write, l.line, next)
+	return l.chain.write(l.line, next)
 }
 
 // sync puts every line so far on disk, and then moves the head to the last of them.

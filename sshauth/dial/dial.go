@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"fleetmcp/sshauth/rawio"
 )
 
 // ErrLoginRefused means that the server accepted none of the credentials.
@@ -52,7 +54,7 @@ func (t Target) Dial(ctx context.Context) (*Conn, error) {
 		}
 		return nil, fmt.Errorf("cannot reach %s: %w", t.Address, err)
 	}
-	return t.Over(ctx, transport)
+	return t.Over(ctx, rawio.Conn(transport))
 }
 
 // Over logs in over a transport that is already open, and closes it on failure.

@@ -16,6 +16,7 @@ import (
 
 	"fleetmcp/sshauth"
 	"fleetmcp/sshauth/audit"
+	"fleetmcp/sshauth/rawio"
 )
 
 // login is a connection on its way in.
@@ -69,7 +70,7 @@ func (s *Server) beginLogin(ctx gliderssh.Context, conn net.Conn) net.Conn {
 		forget()
 		l.finish()
 	})
-	return withoutDeadlines{conn}
+	return withoutDeadlines{rawio.Conn(conn)}
 }
 
 // networkOf returns the addresses that count as one: with IPv6, anyone has a whole /64.
