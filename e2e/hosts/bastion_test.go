@@ -159,7 +159,8 @@ func TestBastions(t *testing.T) {
 			t.Errorf("deep is reached by %s", via("deep"))
 		}
 		edge.Await(t, `test $(ss -Htn state established sport = :22 | wc -l) = 1`)
-		middle.Run(t, `ss -Htnp state established sport = :22 | grep -o 'pid=[0-9]*' | cut -d= -f2 | xargs kill`)
+		// One process of a session may end with the other, before its own signal.
+		middle.Run(t, `pids=$(ss -Htnp state established sport = :22 | grep -o 'pid=[0-9]*' | cut -d= -f2); test -n "$pids"; kill $pids || true`)
 		bastionReads(t, f.Admin, "stock")
 		bastionReads(t, f.Admin, "deep")
 	})

@@ -86,8 +86,11 @@ func (l *Link) keep() {
 		s, err := l.connect(l.ctx, nil)
 		switch {
 		case err == nil:
-			if errors.Is(l.hold(s), link.ErrProtocol) {
+			switch ended := l.hold(s); {
+			case errors.Is(ended, link.ErrProtocol):
 				l.shun()
+			case errors.Is(ended, link.ErrLeft):
+				l.sleep(2 * firstRedial) // it listens for a moment after its goodbye
 			}
 			if time.Since(began) > secondChance {
 				pause = 0
