@@ -24,6 +24,8 @@ const (
 	// cancel. Together they stay below the grace that the gateway gives a host.
 	overtime = 4 * time.Second
 	linger   = 3 * time.Second
+	// A result longer than unannounced says its size first, so that its buffer is made once.
+	unannounced = 128 << 10
 	// maxWorkers bounds a grant of run_as = ["*"], and a mount that hangs worker after worker.
 	maxWorkers = 64
 )
@@ -99,7 +101,7 @@ func (p *Pool) call(ctx context.Context, account string, request []byte, events 
 	if w.err != nil {
 		return tool.Output{}, w.err
 	}
-	out, err := w.client.Call(ctx, request, link.Options{Linger: linger, Events: func(e tool.Event) {
+	out, err := w.client.Call(ctx, request, link.Options{Linger: linger, Unasked: unannounced, Events: func(e tool.Event) {
 		if e.Detach != 0 {
 			go detach(w.pid, e.Detach)
 		} else if events != nil {
