@@ -49,9 +49,9 @@ references:
 manuals: build
 	cmd/internal/manual/install-files.sh bin
 
-# Boots real systemd hosts in namespaces, so it needs root.
+# Boots real systemd hosts in namespaces, so it needs root, and the programs that .ci/run installs.
 test-hosts:
-	go test -tags hosts -count 1 -parallel 8 ./e2e/hosts ./e2e/testhost/...
+	go test -tags hosts -count 1 -parallel 8 ./e2e/hosts ./e2e/testhost/... ./inventory/importer ./tools/packages
 
 conformance:
 	go test -tags conformance -count 1 ./e2e/conformance
