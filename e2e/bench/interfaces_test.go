@@ -15,7 +15,7 @@ import (
 	"fleetmcp/fleet/client"
 )
 
-// BenchmarkInterfaces reads a small file and a large one through each way into the gateway.
+// BenchmarkInterfaces reads, lists, writes and runs through each way into the gateway.
 func BenchmarkInterfaces(b *testing.B) {
 	const last = "the last line"
 	var text strings.Builder
@@ -25,7 +25,8 @@ func BenchmarkInterfaces(b *testing.B) {
 	large := filepath.Join(harness.TempDir(b), "access.log")
 	harness.Must(b, os.WriteFile(large, []byte(text.String()+last+"\n"), 0o644))
 
-	fleet := harness.Start(b, harness.Options{Nodes: 1})
+	fleet := harness.Start(b, harness.Options{Nodes: 1, Policy: harness.Everything})
+	dir := harness.TempDir(b)
 	web, err := client.OverHTTP(fleet.URL, fleet.Token, "")
 	harness.Must(b, err)
 	defer web.Close()
@@ -46,6 +47,37 @@ func BenchmarkInterfaces(b *testing.B) {
 			b.Fatalf("only %d bytes were read", len(read.Content))
 		}
 		compare("read_file by "+name+", 1 MB", "cat"+keptSSH, 0, whole, command(b, conns, "cat "+large, last))
+
+		compare("list_processes by "+name, "ps"+keptSSH, 2,
+			call(b, c, "list_processes", harness.Args{"host": "node-1"}, "fleet-node", client.Budget(0)), command(b, conns, "ps aux", "fleet-node"))
+		compare("run_command by "+name, "uname"+keptSSH, 1,
+			call(b, c, "run_command", harness.Args{"host": "node-1", "argv": []string{"uname"}}, "Linux"), command(b, conns, "uname", "Linux"))
+		// Each write must change the file, and the peer's must be as atomic and durable.
+		version := 0
+		compare("write_file by "+name, "echo, sync and mv"+keptSSH, 2, func() {
+			version++
+			call(b, c, "write_file", harness.Args{"host": "node-1", "path": dir + "/ours", "content": fmt.Sprintln(version)}, `"changed":true`)()
+		}, command(b, conns, "cd "+dir+" && echo $$ >new && sync new && mv new theirs && sync . && echo written", "written"))
+	}
+
+	// As whole processes: fleetctl logs in on every run, and ssh finds its connection open.
+	config := warmMasters(b, 1)
+	for _, job := range []struct{ ours, theirs, want string }{
+		{"get file /etc/os-release", "cat /etc/os-release", "PRETTY_NAME"},
+		{"get file " + large, "cat " + large, last},
+		{"get processes", "ps aux", "fleet-node"},
+		{"exec uname", "uname", "Linux"},
+	} {
+		run := func(command func() *exec.Cmd) func() {
+			return func() {
+				if out := harness.Succeeds(b, command()); !strings.Contains(out, job.want) {
+					b.Fatalf("%s: %.500s", job.ours, out)
+				}
+			}
+		}
+		compare("fleetctl "+strings.Replace(job.ours, large, "of 1 MB", 1)+", 1 host", "ssh with a warm ControlMaster", 0,
+			run(func() *exec.Cmd { return fleet.Fleetctl(b, strings.Fields(job.ours+" -H node-1")...) }),
+			run(func() *exec.Cmd { return exec.Command("ssh", "-F", config, "node-1", job.theirs) }))
 	}
 }
 
