@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -134,5 +135,6 @@ func (a *app) showSteps(rolled *tool.Description, output string) (rest string) {
 // parked reports whether an answer says that its call waits for a second person.
 func (r *answer) parked() bool {
 	var started builtin.Started
-	return r.fleet == nil && json.Unmarshal(r.json, &started) == nil && started.State == builtin.PendingApproval && started.Tool != ""
+	return r.fleet == nil && bytes.Contains(r.json, []byte(builtin.PendingApproval)) && // which spares decoding a large result again
+		json.Unmarshal(r.json, &started) == nil && started.State == builtin.PendingApproval && started.Tool != ""
 }
