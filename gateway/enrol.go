@@ -190,7 +190,7 @@ func (g *Gateway) enrol(peer *server.Peer, r admin.JoinRequest) (credentials adm
 		m.Labels, m.DropAfterSeconds, m.Replaces = invite.Labels, invite.DropAfterSeconds, invite.Replace
 		invite.Used = !invite.Reusable
 		c.Members[key], c.Invites[token] = m, invite
-		return g.commitAdmin(entry)
+		return g.audit.Begin(*entry)
 	})
 	if err != nil {
 		return credentials, err

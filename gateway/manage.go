@@ -27,17 +27,11 @@ func forAdmins[Request, Reply any](g *Gateway, ops admin.Handlers, peer *server.
 		if user := g.View().Policy.Users[peer.User]; user == nil || !user.Admin {
 			return reply, tool.Denied("not_admin", "the gateway refused: %s needs admin = true under [users.%s]", string(op), peer.User)
 		}
-		if err := g.commitAdmin(entry); err != nil {
+		if err := g.audit.Begin(*entry); err != nil {
 			return reply, err
 		}
 		return do(ctx, peer, request)
 	})
-}
-
-func (g *Gateway) commitAdmin(entry *audit.Entry) error {
-	start := *entry
-	start.Event, start.Status = audit.Start, ""
-	return g.audit.Commit(&start)
 }
 
 func (g *Gateway) recordAdmin(entry *audit.Entry, err error) {

@@ -87,8 +87,8 @@ func (g *gatewayLink) call(ctx context.Context, order *link.Order, events func(t
 	}
 	if order.Input.Effect.Changes() {
 		start := entry
-		start.Event, start.Status, start.Grant, start.Account = audit.Start, "", attempts[0].grant, cmp.Or(attempts[0].account, g.unprivileged)
-		if err := g.audit.Commit(&start); err != nil {
+		start.Grant, start.Account = attempts[0].grant, cmp.Or(attempts[0].account, g.unprivileged)
+		if err := g.audit.Begin(start); err != nil {
 			return out, err
 		}
 	}

@@ -56,6 +56,11 @@ type Decision struct {
 	ApprovalBy []string
 }
 
+// Widest returns the permit that lets a change touch most hosts at once.
+func (d *Decision) Widest() Permit {
+	return slices.MaxFunc(d.Permits, func(a, b Permit) int { return a.MaxHosts - b.MaxHosts })
+}
+
 // Sees reports whether the user has any grant on the host. Other hosts do not exist for them.
 func (u *User) Sees(h *inventory.Host) bool {
 	return slices.ContainsFunc(u.Grants, func(g *Grant) bool { return g.Hosts.Matches(h) })

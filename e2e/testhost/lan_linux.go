@@ -2,7 +2,6 @@ package testhost
 
 import (
 	"context"
-	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -10,7 +9,7 @@ import (
 	"testing"
 )
 
-// BridgeAddr is the address at which a LAN's hosts reach what Command and Listen start.
+// BridgeAddr is the address at which a LAN's hosts reach what Command starts.
 const BridgeAddr = subnet + "1"
 
 const subnet = "10.77.0."
@@ -60,21 +59,6 @@ func (lan *LAN) Dial(ctx context.Context, network, address string) (conn net.Con
 		return err
 	})
 	return conn, err
-}
-
-// Listen returns a TCP listener on a free port of BridgeAddr. It is closed when t ends.
-func (lan *LAN) Listen(t testing.TB) (l net.Listener) {
-	t.Helper()
-	check(t, lan.bridge.do(func() (err error) {
-		l, err = net.Listen("tcp", BridgeAddr+":0")
-		return err
-	}))
-	t.Cleanup(func() {
-		if err := l.Close(); !errors.Is(err, net.ErrClosed) {
-			check(t, err)
-		}
-	})
-	return l
 }
 
 func check(t testing.TB, err error) {

@@ -35,9 +35,7 @@ const (
 func (r *Router) Run(ctx context.Context, c *Call, approved sshauth.Approval, add func(merge.Outcome)) error {
 	orders := c.orders(approved)
 	if c.Input.Effect.Changes() && len(orders) > 0 {
-		start := c.Entry
-		start.Event, start.Status = audit.Start, ""
-		if err := r.Audit.Commit(&start); err != nil {
+		if err := r.Audit.Begin(c.Entry); err != nil {
 			return err
 		}
 	}

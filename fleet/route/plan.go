@@ -107,7 +107,7 @@ func (p *Plan) Narrow(in *tool.Input, atOnce int) error {
 		if t.Decision == nil {
 			continue
 		}
-		widest := slices.MaxFunc(t.Decision.Permits, func(a, b sshauth.Permit) int { return a.MaxHosts - b.MaxHosts })
+		widest := t.Decision.Widest()
 		if widest.MaxHosts < atOnce {
 			return tool.Denied("too_many_hosts", "the gateway refused: this would change %d hosts at once, and the grant %s has max_hosts = %d; "+
 				"use start_rollout (fleetctl --batch), which goes in batches and stops at a failure", atOnce, widest.Grant, widest.MaxHosts)

@@ -72,9 +72,8 @@ func (m *Manager) decide(user, id, verb string, verdict event) (a admin.Approval
 		return a, tool.Denied("own_call", "the gateway refused: %s is your own, and nobody approves their own; cancel_job withdraws it", id)
 	case j == nil || j.Approval != sshauth.SecondPerson || !approves(m.Router.Daemon.View(), user, j.ApprovalBy):
 		return a, tool.Denied("job_not_found", "this gateway has no job %.40q that you may approve: your user needs its grants in approves", id)
-	case time.Now().After(j.Expires):
-		_ = m.endPending(j, "", event{State: stateExpired, Note: "nobody approved it in time, and nothing ran"})
 	}
+	m.expireIfDue(j)
 	if err := m.endPending(j, user, verdict); err != nil {
 		return a, err
 	}
@@ -82,6 +81,12 @@ func (m *Manager) decide(user, id, verb string, verdict event) (a admin.Approval
 		m.launch(j)
 	}
 	return j.approval(), nil
+}
+
+func (m *Manager) expireIfDue(j *job) {
+	if time.Now().After(j.Expires) {
+		_ = m.endPending(j, "", event{State: stateExpired, Note: "nobody approved it in time, and nothing ran"}) // it may not be waiting
+	}
 }
 
 // endPending ends a job's wait for approval, which happens once.

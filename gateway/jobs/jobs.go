@@ -18,7 +18,6 @@ import (
 
 	"fleetmcp/fleet/builtin"
 	"fleetmcp/fleet/route"
-	"fleetmcp/sshauth/audit"
 	"fleetmcp/tools/command"
 	"fleetmcp/tools/tool"
 )
@@ -135,9 +134,7 @@ func (m *Manager) add(c *route.Call, s spec) (*job, error) {
 		return nil, tool.Failed("too_many_jobs", "you have %d jobs that run or wait, which is the limit: wait for one, or use cancel_job", open)
 	}
 	c.Entry.Message = strings.TrimSpace(j.ID + " " + j.state + ": " + j.Summary)
-	start := c.Entry
-	start.Event, start.Status = audit.Start, ""
-	if err := m.Router.Audit.Commit(&start); err != nil {
+	if err := m.Router.Audit.Begin(c.Entry); err != nil {
 		return nil, err
 	}
 	if err := j.create(); err != nil {
@@ -153,9 +150,7 @@ func (m *Manager) add(c *route.Call, s spec) (*job, error) {
 func (m *Manager) sweep() {
 	kept := map[string]int{}
 	for _, j := range m.all() {
-		if time.Now().After(j.Expires) {
-			_ = m.endPending(j, "", event{State: stateExpired, Note: "nobody approved it in time, and nothing ran"})
-		}
+		m.expireIfDue(j)
 		if _, ended := j.status(); !ended.IsZero() {
 			if kept[j.Owner]++; (kept[j.Owner] > maxKept || time.Since(ended) > lifetime) && j.remove() == nil {
 				m.mu.Lock()

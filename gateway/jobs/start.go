@@ -106,7 +106,7 @@ func (m *Manager) specOf(change *route.Call, args *builtin.RolloutArgs) (spec, e
 	s.MaxFailures, s.Check = args.MaxFailures, args.Check
 	hosts, widest := s.Batches[0], len(s.Batches[0])
 	for _, target := range change.Plan.Targets {
-		widest = min(widest, slices.MaxFunc(target.Decision.Permits, func(a, b sshauth.Permit) int { return a.MaxHosts - b.MaxHosts }).MaxHosts)
+		widest = min(widest, target.Decision.Widest().MaxHosts)
 	}
 	canary, batch := min(args.Canary, len(hosts)), min(cmp.Or(args.Batch, max(1, min(widest, len(hosts)/5))), len(hosts))
 	s.Batches = slices.AppendSeq([][]string{hosts[:canary]}, slices.Chunk(hosts[canary:], batch))

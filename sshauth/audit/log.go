@@ -135,6 +135,12 @@ func (l *Log) Commit(e *Entry) error {
 	return nil
 }
 
+// Begin commits that the change which e describes is about to start.
+func (l *Log) Begin(e Entry) error {
+	e.Event, e.Status = Start, ""
+	return l.Commit(&e)
+}
+
 func (l *Log) append(e *Entry) error {
 	if err := l.open(); err != nil {
 		return err
