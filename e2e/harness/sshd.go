@@ -47,10 +47,11 @@ func StartSSHD(t testing.TB) *SSHD {
 	cmd := exec.Command("sh", "-ec", `mount --bind passwd /etc/passwd; mount -t tmpfs tmpfs /run; mkdir /run/sshd; exec /usr/sbin/sshd -D -e -f "$PWD/config"`)
 	cmd.Dir, cmd.Stderr = dir, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGTERM}
-	Must(t, cmd.Start())
+	exited, err := demo.StartTied(cmd)
+	Must(t, err)
 	t.Cleanup(func() {
 		_ = cmd.Process.Signal(syscall.SIGTERM)
-		_ = cmd.Wait()
+		<-exited
 	})
 	Eventually(t, "sshd listens", func() bool {
 		conn, err := net.Dial("tcp", address)

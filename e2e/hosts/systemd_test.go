@@ -189,7 +189,9 @@ func testGetService(t *testing.T, f *testfleet.Fleet) {
 	wantSame(t, "transitions", h.Run(t, "journalctl -u broken -o cat _PID=1"), strings.Join(messagesOf(broken.Transitions), "\n"))
 	wantSame(t, "status", 200, *broken.ExecMainStatus)
 
-	h.Run(t, "systemd-run --unit=chatty sh -c 'seq 500; exec sleep infinity'")
+	// It waits, or systemd's line about its start could come after its own.
+	h.Run(t, "systemd-run --unit=chatty sh -c 'until test -e /run/chat; do sleep 0.05; done; seq 500; exec sleep infinity'")
+	h.Await(t, "journalctl -u chatty -o cat _PID=1 | grep ^Started && touch /run/chat")
 	h.Await(t, "journalctl -u chatty -o cat | grep -x 500")
 	chatty := get("chatty")
 	wantSame(t, "many log lines", h.Run(t, "seq 481 500"), strings.Join(messagesOf(chatty.Logs), "\n"))

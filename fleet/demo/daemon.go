@@ -30,7 +30,7 @@ type Daemon struct {
 	Program string
 
 	process *os.Process
-	exited  chan struct{}
+	exited  <-chan struct{}
 }
 
 // Command returns a command of the daemon's program, on its folder.
@@ -59,14 +59,8 @@ func (d *Daemon) Start(ctx context.Context) error {
 	cmd.Stdout, cmd.Stderr = log, log
 	// Its own group, so that Ctrl-C reaches the demo alone; and it ends even if the demo is killed.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-	started, exited := make(chan error), make(chan struct{})
-	go func() {
-		defer close(exited)
-		runtime.LockOSThread() // the signal comes when this thread ends, so nobody else may end it
-		started <- cmd.Start()
-		_ = cmd.Wait()
-	}()
-	if err := <-started; err != nil {
+	exited, err := StartTied(cmd)
+	if err != nil {
 		return err
 	}
 	d.process, d.exited = cmd.Process, exited
@@ -80,6 +74,18 @@ func (d *Daemon) Start(ctx context.Context) error {
 		}
 	}
 	return os.WriteFile(filepath.Join(d.Dir, "pid"), fmt.Appendln(nil, d.PID()), 0o644)
+}
+
+// StartTied starts a command that has a Pdeathsig, and returns a channel that is closed once it has exited.
+func StartTied(cmd *exec.Cmd) (<-chan struct{}, error) {
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		defer close(exited)
+		runtime.LockOSThread() // the signal comes when this thread ends, so nobody else may end it
+		started <- cmd.Start()
+		_ = cmd.Wait()
+	}()
+	return exited, <-started
 }
 
 // PID returns the process that was started last.
